@@ -155,14 +155,14 @@ def _fit_numbers(name: str, column: Float32s, max_bin: int) -> FeatureBins:
 def _quantile_starts(counts: Int64s, max_bin: int) -> Int64s:
     """Return the distinct values, by rank, that begin a bin other than the first.
 
-    A value counts for at most one bin's share of the rows, so a column that is mostly zeros keeps its
+    A value counts for at most one bin's fraction of the rows, so a column that is mostly zeros keeps its
     other bins for the other values.
     """
     largest = np.sort(counts)[::-1][:max_bin]
-    shares = (counts.sum() - np.cumsum(largest) + largest) / np.arange(max_bin, 0, -1)
-    share = shares[np.argmax(largest <= shares)]
-    capped = np.minimum(counts, share)
-    bins = np.minimum((np.cumsum(capped) - capped / 2) // share, max_bin - 1)
+    caps = (counts.sum() - np.cumsum(largest) + largest) / np.arange(max_bin, 0, -1)
+    cap = caps[np.argmax(largest <= caps)]
+    capped = np.minimum(counts, cap)
+    bins = np.minimum((np.cumsum(capped) - capped / 2) // cap, max_bin - 1)
     return np.flatnonzero(np.diff(bins)) + 1
 
 

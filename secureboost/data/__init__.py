@@ -5,8 +5,7 @@ from secureboost.data.frames import frame_table
 from secureboost.data.ids import Ids, canonical_id
 from secureboost.data.records import value_columns
 from secureboost.data.sql import sql_table
-from secureboost.data.stacking import stack_tables
-from secureboost.data.table import Table
+from secureboost.data.table import Table, stack_tables
 from secureboost.data.writing import write_table
 
 __all__ = [

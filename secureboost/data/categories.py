@@ -14,7 +14,7 @@ from secureboost.data.arrow import Array
 _TALLIED_NAMES = 2000
 _FEW_NAMES = 20
 _LEAST_REPEATS = 5
-_LEAST_WORD_SHARE = 0.05
+_LEAST_WORD_FRACTION = 0.05
 # Numbers and dates in forms that are not read: (12), 12-, $12, 12%, 12 kg, 1/31/24, 31-Jan-24.
 _DECORATED = re.compile(
     r"[-+(\u2212]?(?:[$€£¥₹] ?|(?:USD|EUR|GBP|CHF|CNY|JPY|INR) )?-?\d[\d.,'\s]*?"
@@ -81,7 +81,7 @@ class Tally:
         total, unread = counts.total(), sum(count for name, count in counts.items() if name not in numbers)
         # A short list of codes in regular use: 0, 1, 2, 3+ or 36 months, 60 months.
         short_list = len(counts) <= min(_FEW_NAMES, total / _LEAST_REPEATS)
-        if short_list and unread >= max(_LEAST_REPEATS, _LEAST_WORD_SHARE * total):
+        if short_list and unread >= max(_LEAST_REPEATS, _LEAST_WORD_FRACTION * total):
             return True
         decorated = [match for name in counts.keys() - numbers if (match := _DECORATED.fullmatch(name))]
         # With many different units they are addresses or postcodes.

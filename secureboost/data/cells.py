@@ -1,5 +1,6 @@
 """What one cell means: its text, and its number under each notation."""
 
+import calendar
 import math
 import re
 import unicodedata
@@ -23,10 +24,7 @@ _GROUPED = re.compile(
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {
-    name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)
-}
+_MONTHS = {calendar.month_name[month][:size].lower(): month for month in range(1, 13) for size in (3, 4, 9)}
 _CLOCK = r"(?:,?[ T](?P<hour>\d\d?)(?P<rest>:\d\d[\d:.]*) ?(?P<half>[ap]m)? ?(?P<zone>Z|UTC|[-+][\d:]+)?)?"
 
 

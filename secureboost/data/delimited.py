@@ -17,7 +17,7 @@ import pyarrow.csv
 from secureboost.data.arrow import TEXT, as_text, from_strings
 from secureboost.data.cells import clean, decimal_mark
 from secureboost.data.names import HEAD_ROWS, filled, find_header, has_columns
-from secureboost.data.source import Batch, Snapshot, Source, check_size
+from secureboost.data.source import Batch, FrozenFile, Source, check_size
 from secureboost.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -27,23 +27,23 @@ _BLOCK_BYTES = 1 << 22
 _CELLS_A_BATCH = 1 << 19
 
 
-def delimited_source(snapshot: Snapshot, id_columns: Sequence[str], encoding: str, gzipped: bool) -> Source:
-    file = _DelimitedFile(snapshot, id_columns, encoding, gzipped)
+def delimited_source(frozen: FrozenFile, id_columns: Sequence[str], encoding: str, gzipped: bool) -> Source:
+    file = _DelimitedFile(frozen, id_columns, encoding, gzipped)
     return Source(
-        snapshot.name,
+        frozen.name,
         file.header,
         file.scan,
         file.where,
-        snapshot.fingerprint,
-        snapshot.small,
+        frozen.fingerprint,
+        frozen.small,
         file.decimal_mark,
     )
 
 
 class _DelimitedFile:
-    def __init__(self, snapshot: Snapshot, id_columns: Sequence[str], encoding: str, gzipped: bool) -> None:
-        self._snapshot, self._encoding, self._gzipped = snapshot, encoding, gzipped
-        self._name = snapshot.name
+    def __init__(self, frozen: FrozenFile, id_columns: Sequence[str], encoding: str, gzipped: bool) -> None:
+        self._frozen, self._encoding, self._gzipped = frozen, encoding, gzipped
+        self._name = frozen.name
         head = self._head()
         layouts = [found for mark in _SEPARATORS if (found := _layout(head, mark, id_columns))]
         if not layouts:
@@ -57,7 +57,7 @@ class _DelimitedFile:
         self.decimal_mark = decimal_mark(rows[1:])
 
     def _stream(self) -> Any:
-        stream = self._snapshot.stream()
+        stream = self._frozen.stream()
         return pa.CompressedInputStream(stream, "gzip") if self._gzipped else stream
 
     def _lines(self) -> Iterator[str]:
@@ -113,11 +113,11 @@ class _DelimitedFile:
     def scan(self, columns: Sequence[int]) -> Iterator[Batch]:
         last_cell = ""
         for *batch, last_column in self._batches([*columns, len(self.header) - 1]):
-            self._snapshot.check_unchanged()
+            self._frozen.check_unchanged()
             if len(last_column):
                 last_cell = last_column[-1].as_py()
                 yield batch
-        self._snapshot.check_unchanged()
+        self._frozen.check_unchanged()
         # An open quote in the last column swallows the rest of the file and leaves no row uneven.
         if "\n" in last_cell or "\r" in last_cell:
             for _ in self._records(strict=True):

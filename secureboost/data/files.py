@@ -11,7 +11,7 @@ from secureboost.data.cells import cell_text, decimal_mark
 from secureboost.data.delimited import delimited_source
 from secureboost.data.ids import Ids
 from secureboost.data.names import HEAD_ROWS, filled, find_header, has_columns
-from secureboost.data.source import BATCH_ROWS, Batch, Snapshot, Source, check_size, memory_source
+from secureboost.data.source import BATCH_ROWS, Batch, FrozenFile, Source, check_size, memory_source
 from secureboost.data.table import Table
 from secureboost.errors import InputError
 
@@ -36,56 +36,54 @@ class _IdList(Table):
 
 
 def _source(path: Path, id_columns: Sequence[str], encoding: str) -> Source:
-    snapshot = Snapshot(path)
+    frozen = FrozenFile(path)
     suffix = path.suffix.lower()
     if suffix in PARQUET_SUFFIXES:
-        return _parquet_source(snapshot)
+        return _parquet_source(frozen)
     if suffix in WORKBOOK_SUFFIXES:
-        return _workbook_source(snapshot, id_columns)
-    return delimited_source(snapshot, id_columns, encoding, gzipped=suffix == ".gz")
+        return _workbook_source(frozen, id_columns)
+    return delimited_source(frozen, id_columns, encoding, gzipped=suffix == ".gz")
 
 
 def _unreadable(name: str, kind: str, error: Exception) -> InputError:
     return InputError(f"{name} cannot be read as {kind} ({error}). Check its suffix, or export it again.")
 
 
-def _parquet_source(snapshot: Snapshot) -> Source:
+def _parquet_source(frozen: FrozenFile) -> Source:
     from pyarrow.parquet import ParquetFile
 
     try:
-        file = ParquetFile(snapshot.file)
+        file = ParquetFile(frozen.file)
         header, metadata = file.schema_arrow.names, file.metadata
     except (pa.ArrowException, OSError, ValueError) as error:
-        raise _unreadable(snapshot.name, "Parquet", error) from error
-    check_size(snapshot.name, metadata.num_rows, len(header))
+        raise _unreadable(frozen.name, "Parquet", error) from error
+    check_size(frozen.name, metadata.num_rows, len(header))
 
     def scan(columns: Sequence[int]) -> Iterator[Batch]:
         names = [header[column] for column in columns]
         rows = min(BATCH_ROWS, _CELLS_A_BATCH // len(names))
         try:
-            reader = ParquetFile(snapshot.file, metadata=metadata, buffer_size=1 << 16, pre_buffer=False)
+            reader = ParquetFile(frozen.file, metadata=metadata, buffer_size=1 << 16, pre_buffer=False)
             for batch in reader.iter_batches(rows, columns=names, use_threads=False):
-                snapshot.check_unchanged()
+                frozen.check_unchanged()
                 batch.validate(full=True)
                 yield [batch.column(name) for name in names]
         except (pa.ArrowException, OSError) as error:
-            snapshot.check_unchanged()
-            raise _unreadable(snapshot.name, "Parquet", error) from error
+            frozen.check_unchanged()
+            raise _unreadable(frozen.name, "Parquet", error) from error
 
     # pandas stores an unnamed index under such a name; it is no feature.
     named = ["" if name.startswith("__index_level_") else name for name in header]
-    name = snapshot.name
-    return Source(
-        name, named, scan, lambda row: f"{name}, row {row + 1}", snapshot.fingerprint, snapshot.small
-    )
+    name = frozen.name
+    return Source(name, named, scan, lambda row: f"{name}, row {row + 1}", frozen.fingerprint, frozen.small)
 
 
-def _sheets(snapshot: Snapshot) -> dict[str, Sequence[Sequence[object]]]:
+def _sheets(frozen: FrozenFile) -> dict[str, Sequence[Sequence[object]]]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
         book = CalamineWorkbook.from_filelike(
-            pa.BufferReader(snapshot.stream().read_buffer(snapshot.file.size()))
+            pa.BufferReader(frozen.stream().read_buffer(frozen.file.size()))
         )
         return {
             sheet.name: book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(
@@ -95,12 +93,12 @@ def _sheets(snapshot: Snapshot) -> dict[str, Sequence[Sequence[object]]]:
             if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
         }
     except (CalamineError, OSError) as error:
-        raise _unreadable(snapshot.name, "a workbook", error) from error
+        raise _unreadable(frozen.name, "a workbook", error) from error
 
 
-def _workbook_source(snapshot: Snapshot, id_columns: Sequence[str]) -> Source:
+def _workbook_source(frozen: FrozenFile, id_columns: Sequence[str]) -> Source:
     """The one visible sheet that has the id columns."""
-    sheets = _sheets(snapshot)
+    sheets = _sheets(frozen)
     headers = {}
     for title, rows in sheets.items():
         head = [list(map(cell_text, row)) for row in rows[:HEAD_ROWS]]
@@ -108,19 +106,19 @@ def _workbook_source(snapshot: Snapshot, id_columns: Sequence[str]) -> Source:
             index = find_header(head, id_columns)
             headers[title] = index, head[index]
     if not headers:
-        raise InputError(f"{snapshot.name} is empty. Export it again, with a header row.")
+        raise InputError(f"{frozen.name} is empty. Export it again, with a header row.")
     titles = [title for title, (_, header) in headers.items() if has_columns(header, id_columns)]
     if len(titles) > 1:
         raise InputError(
-            f"{snapshot.name}: sheets {titles[0]!r} and {titles[1]!r} could each be the table. "
+            f"{frozen.name}: sheets {titles[0]!r} and {titles[1]!r} could each be the table. "
             "Hide the sheets that are not meant, or save the right one as a file of its own."
         )
     title = (titles or list(headers))[0]
     index, header = headers[title]
     columns = [from_values(column) for column in zip(*sheets[title][index + 1 :], strict=True)]
     batches = [columns] if columns else []
-    place = f"{snapshot.name}, sheet {title!r}"
-    source = memory_source(snapshot.name, header, batches, lambda row: f"{place}, row {index + row + 2}")
+    place = f"{frozen.name}, sheet {title!r}"
+    source = memory_source(frozen.name, header, batches, lambda row: f"{place}, row {index + row + 2}")
     # Only numbers that were typed as text show a decimal mark.
     texts = ([cell for cell in row if isinstance(cell, str)] for row in sheets[title][:HEAD_ROWS])
     return replace(source, decimal_mark=decimal_mark(texts))

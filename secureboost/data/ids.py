@@ -126,10 +126,10 @@ class Ids:
         rows, ids = self._gather(np.asarray(rows, np.int64))
         # Sorting eight bytes as a number is several times faster, and leaves Arrow only the ties.
         least, greatest = (bound.as_py() for bound in pc.min_max(ids).values())
-        shared = next(
+        prefix = next(
             (at for at, pair in enumerate(zip(least, greatest, strict=False)) if pair[0] != pair[1]), 0
         )
-        keys = _Words(*arrow.text_buffers(ids)).read(shared)
+        keys = _Words(*arrow.text_buffers(ids)).read(prefix)
         order = np.argsort(keys)
         equal = np.diff(keys[order]) == 0
         tied = np.append(equal, False) | np.append(False, equal)

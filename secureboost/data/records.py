@@ -10,7 +10,7 @@ from secureboost.columns import Column, TextColumn
 from secureboost.data import arrow, cells
 from secureboost.data.categories import feature_name, text_column
 from secureboost.data.names import resolve
-from secureboost.data.numbers import NumberReader, as_feature
+from secureboost.data.reading import NumberReader, as_feature
 from secureboost.errors import InputError
 
 

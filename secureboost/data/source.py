@@ -84,7 +84,7 @@ class Selection:
         return self._ascending[first:last] - start, self.order[first:last]
 
 
-class Snapshot:
+class FrozenFile:
     """A file's bytes as they were when it was opened.
 
     A small file is copied. A large one stays open, which outlives its being replaced or deleted; writing

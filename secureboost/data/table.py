@@ -1,5 +1,6 @@
 """A party's table: checked ids in memory, and other columns read from the source when asked for."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -13,8 +14,7 @@ from secureboost.data import arrow, categories, names
 from secureboost.data.arrow import Array
 from secureboost.data.cells import clean, fold, shown
 from secureboost.data.ids import Ids, canonical_part, joined
-from secureboost.data.numbers import as_feature
-from secureboost.data.reading import ColumnReader, Picks, Values
+from secureboost.data.reading import ColumnReader, Picks, Values, as_feature
 from secureboost.data.source import Batch, Selection, Source, check_size
 from secureboost.errors import InputError
 
@@ -243,3 +243,29 @@ class Table:
 
 def _feature(values: Values) -> Column:
     return categories.feature_categories(values) if isinstance(values, TextColumn) else as_feature(values)
+
+
+def stack_tables(first: Table, second: Table) -> Table:
+    """The first table's rows, then the second's. The second needs only the columns that are used."""
+    if len(first.id_columns) != len(second.id_columns):
+        raise InputError(f"{first.name} and {second.name} need the same id columns.")
+    header = first.id_columns + first.columns
+    second_ids = dict(zip(first.id_columns, second.id_columns, strict=True))
+
+    def scan(columns: Sequence[int]) -> Iterator[Batch]:
+        names = [header[column] for column in columns]
+        second_names = [second_ids[name] if name in second_ids else second.resolve(name) for name in names]
+        yield from first.scan(names)
+        yield from second.scan(second_names)
+
+    marks = first.source.decimal_mark, second.source.decimal_mark
+    source = Source(
+        first.name,
+        header,
+        scan,
+        lambda row: first.where(row) if row < first.rows else second.where(row - first.rows),
+        lambda: hashlib.sha256(first.fingerprint() + second.fingerprint()).digest(),
+        small=False,
+        decimal_mark="," if "," in marks else min(marks),
+    )
+    return Table(source, first.id_columns)

@@ -37,7 +37,7 @@ def test_numbers_fall_between_their_edges(values, max_bin):
     assert adapter.validate_json(adapter.dump_json(feature)) == feature
 
 
-def test_few_values_get_a_bin_each_and_many_get_equal_shares():
+def test_few_values_get_a_bin_each_and_many_get_equal_fractions():
     assert fit(np.float32([5] * 90 + [1, 2, 3]), 4).counts == (1, 1, 1, 90, 0)
     assert fit(np.arange(3200, dtype=np.float32)).counts == (100,) * 32 + (0,)
 

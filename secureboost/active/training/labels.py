@@ -13,7 +13,7 @@ from secureboost.errors import InputError
 _EVENT_PAIRS = [("0", "1"), ("false", "true"), ("no", "yes")]
 # Whole numbers are taken for classes if there are this few, and none is as rare as a count's tail.
 _MOST_NUMBERED_CLASSES = 10
-_LEAST_CLASS_SHARE = 0.01
+_LEAST_CLASS_FRACTION = 0.01
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,9 @@ def _are_classes(numbers: Float64s) -> bool:
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     if len(values) <= 2:
         return True
-    few = len(values) <= _MOST_NUMBERED_CLASSES and counts.min() >= max(2, _LEAST_CLASS_SHARE * counts.sum())
+    few = len(values) <= _MOST_NUMBERED_CLASSES and counts.min() >= max(
+        2, _LEAST_CLASS_FRACTION * counts.sum()
+    )
     return bool(few and np.all(values % 1 == 0))
 
 
