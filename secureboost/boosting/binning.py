@@ -8,7 +8,7 @@ import numpy as np
 
 from secureboost import limits
 from secureboost.arrays import Float32s, Int64s, UInt16s
-from secureboost.columns import Column, Dates, TextColumn
+from secureboost.columns import Column, Dates, Schema, TextColumn
 from secureboost.compiled import compiled
 from secureboost.errors import InputError
 
@@ -25,6 +25,7 @@ class FeatureBins:
     Numbers: bin i holds `edges[i-1] <= value < edges[i]`, compared in float32.
     Text: bin i holds `categories[i]`. If `pooled`, the next bin holds all other text; if not, other text
     counts as missing.
+    Format version 1 stored no `schema`.
     """
 
     name: str
@@ -33,6 +34,7 @@ class FeatureBins:
     categories: tuple[str, ...] = ()
     pooled: bool = False
     dates: bool = False
+    schema: Schema | None = None
 
     def __post_init__(self) -> None:
         value_bins = len(self.categories) + self.pooled if self.categorical else len(self.edges) + 1
@@ -53,10 +55,17 @@ class FeatureBins:
     def categorical(self) -> bool:
         return self.pooled or bool(self.categories)
 
-    @property
-    def read_as_text(self) -> bool:
-        """A column that was empty in training has no type, and any cell can be read as text."""
-        return self.categorical or not any(self.counts[:-1])
+    @cached_property
+    def reading(self) -> Schema:
+        """The schema to score by. Without a stored one, it is what the bins show."""
+        # A column that was empty in training has no kind, and any cell can be read as text.
+        if self.categorical or not any(self.counts[:-1]):
+            return Schema("text")
+        if self.schema or self.dates:
+            return self.schema or Schema("dates", unit="")
+        sizes = np.abs(self._edges)
+        large = bool(len(sizes) and sizes.max() >= 1000 and (sizes.min() >= 1000 or not (sizes % 1).any()))
+        return Schema("numbers", unit="", large=large)
 
     @cached_property
     def _edges(self) -> Float32s:
@@ -144,7 +153,7 @@ def apply_bins(features: Sequence[FeatureBins], columns: Sequence[Column], rows:
 def _fit_numbers(name: str, column: Float32s, max_bin: int) -> FeatureBins:
     present = np.clip(column[~np.isnan(column)], -LARGEST_FLOAT32, LARGEST_FLOAT32).astype(np.float32)
     values, counts = np.unique(present, return_counts=True)
-    firsts = np.arange(1, len(values)) if len(values) <= max_bin else _quantile_starts(counts, max_bin)
+    firsts = np.arange(1, len(values)) if len(values) <= max_bin else _bin_starts(counts, max_bin)
     rows_before = np.concatenate([[0], np.cumsum(counts)])[[0, *firsts, len(values)]]
     bin_counts = (*np.diff(rows_before).tolist(), len(column) - len(present))
     return FeatureBins(
@@ -152,12 +161,20 @@ def _fit_numbers(name: str, column: Float32s, max_bin: int) -> FeatureBins:
     )
 
 
-def _quantile_starts(counts: Int64s, max_bin: int) -> Int64s:
+def _bin_starts(counts: Int64s, max_bin: int) -> Int64s:
     """Return the distinct values, by rank, that begin a bin other than the first.
 
-    A value counts for at most one bin's fraction of the rows, so a column that is mostly zeros keeps its
-    other bins for the other values.
+    A value with more than a bin's fraction of the rows has a bin to itself, or it would drown its neighbours.
     """
+    common = np.flatnonzero(counts * max_bin > counts.sum())
+    common = common[np.argsort(-counts[common], kind="stable")][: (max_bin - 1) // 2]
+    around = np.setdiff1d([common, common + 1], [0, len(counts)])
+    choices = (np.union1d(around, _quantile_starts(counts, bins)) for bins in range(max_bin, 0, -1))
+    return next(starts for starts in choices if len(starts) < max_bin)
+
+
+def _quantile_starts(counts: Int64s, max_bin: int) -> Int64s:
+    """A value counts for one bin at most, so a column of mostly zeros keeps its other bins for the rest."""
     largest = np.sort(counts)[::-1][:max_bin]
     caps = (counts.sum() - np.cumsum(largest) + largest) / np.arange(max_bin, 0, -1)
     cap = caps[np.argmax(largest <= caps)]

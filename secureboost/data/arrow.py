@@ -78,6 +78,10 @@ def distinct(array: Array) -> tuple[list[str], NDArray[np.int32]]:
     return encoded.dictionary.to_pylist(), to_numpy(encoded.indices, np.int32)
 
 
+def contains(array: Array, character: str) -> bool:
+    return bool((text_buffers(array)[1] == ord(character)).any())
+
+
 def is_visible_ascii(array: Array) -> bool:
     """A quick proof that there is nothing to trim or normalise."""
     return bool(text_buffers(array)[1].view(np.int8).min(initial=127) > 32)
@@ -103,8 +107,8 @@ def as_text(array: Array) -> Array:
         return pc.coalesce(text, from_strings([""])[0]) if text.null_count else text
     if pa.types.is_floating(kind):
         return _float_text(array)
-    if pa.types.is_decimal(kind):
-        return pc.replace_substring_regex(as_text(array.cast(TEXT)), r"\.0+$", "")
+    if pa.types.is_decimal(kind) and not contains(text := as_text(array.cast(TEXT)), "E"):
+        return pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
     if pa.types.is_timestamp(kind):
         array = array.cast(pa.timestamp("us", kind.tz), safe=False)
     return from_strings(map(cell_text, array.to_pylist()))
@@ -114,7 +118,9 @@ def _float_text(array: Array) -> Array:
     values = floats(array)
     whole = (values == np.trunc(values)) & (np.abs(values) < 1e16)
     text = from_numpy(np.where(whole, values, 0).astype(np.int64)).cast(TEXT)
-    others = from_strings(map(cell_text, values[~whole].tolist()))
+    # By way of its own shortest digits, a float32 0.1 is written as a float64 one is.
+    shortest = floats(array.cast(TEXT)) if array.type == pa.float32() else values
+    others = from_strings(map(cell_text, shortest[~whole].tolist()))
     return pc.replace_with_mask(text, from_numpy(~whole), others)
 
 

@@ -15,18 +15,7 @@ _TALLIED_NAMES = 2000
 _FEW_NAMES = 20
 _LEAST_REPEATS = 5
 _LEAST_WORD_FRACTION = 0.05
-# Numbers and dates in forms that are not read: (12), 12-, $12, 12%, 12 kg, 1/31/24, 31-Jan-24.
-_DECORATED = re.compile(
-    r"[-+(\u2212]?(?:[$€£¥₹] ?|(?:USD|EUR|GBP|CHF|CNY|JPY|INR) )?-?\d[\d.,'\s]*?"
-    r"(?P<unit> ?[%$€£¥₹°]\w?| [^\W\d][^\s\d]*|[kmc]?[gm]|[kKM])?[-)]?"
-    r"|\d{1,4}([-/.])(?:\d\d?|[A-Za-z]{3})\2\d{2,4}(?:[ T]\d\d?:.*)?"
-)
-
-
-def feature_name(text: str) -> str | None:
-    """A feature's category. Case is folded, so that "Male" in training is "MALE" in prediction."""
-    name = cells.category(text)
-    return None if name is None else cells.fold(name)
+_CODE = re.compile(r"-?\d+(\.0+)?[\w ]*")
 
 
 def text_column(codes: Int32s, names: Sequence[str | None]) -> TextColumn:
@@ -39,7 +28,10 @@ def text_column(codes: Int32s, names: Sequence[str | None]) -> TextColumn:
 
 
 def feature_categories(column: TextColumn) -> TextColumn:
-    return text_column(column.codes, [feature_name(name) for name in column.names])
+    """Case is folded, so that "Male" in training is "MALE" in prediction."""
+    return text_column(
+        column.codes, [name and cells.fold(name) for name in map(cells.category, column.names)]
+    )
 
 
 def labels(column: TextColumn) -> TextColumn:
@@ -77,20 +69,17 @@ class Tally:
     def is_text(self) -> bool:
         """Whether a column that no notation reads was meant as categories."""
         counts = self._counts
-        numbers = {name for name in counts if _is_number(name)}
-        total, unread = counts.total(), sum(count for name, count in counts.items() if name not in numbers)
-        # A short list of codes in regular use: 0, 1, 2, 3+ or 36 months, 60 months.
-        short_list = len(counts) <= min(_FEW_NAMES, total / _LEAST_REPEATS)
-        if short_list and unread >= max(_LEAST_REPEATS, _LEAST_WORD_FRACTION * total):
-            return True
-        decorated = [match for name in counts.keys() - numbers if (match := _DECORATED.fullmatch(name))]
+        total = counts.total()
+        looks = {name: look for name in counts if (look := cells.resemblance(name)) is not None}
         # With many different units they are addresses or postcodes.
-        if len({match["unit"] for match in decorated}) <= 3:
-            numbers |= {match.string for match in decorated}
-        words = counts.keys() - numbers
-        placeholders_only = len(words) <= 3 and len(numbers) > _FEW_NAMES
+        if len(set(looks.values())) > max(3, min(10, len(looks) // 10)):
+            looks = {name: look for name, look in looks.items() if look in ("", "date")}
+        only_codes = all(_CODE.fullmatch(name) and look != "date" for name, look in looks.items())
+        # A short list of codes in regular use: 0, 1, 2, 3+ or 1 week, 1 month.
+        if only_codes and len(counts) <= min(_FEW_NAMES, total / _LEAST_REPEATS):
+            alike = (sum(counts[name] for name in looks if looks[name] == look) for look in looks.values())
+            if total - max(alike, default=0) >= max(_LEAST_REPEATS, _LEAST_WORD_FRACTION * total):
+                return True
+        words = counts.keys() - looks.keys()
+        placeholders_only = len(words) <= 3 and len(looks) > (_FEW_NAMES if only_codes else 3)
         return 2 * sum(counts[word] for word in words) > total and not placeholders_only
-
-
-def _is_number(name: str) -> bool:
-    return any(notation(name) is not None for notation in cells.NOTATIONS if notation is not cells.boolean)

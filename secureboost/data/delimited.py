@@ -8,6 +8,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -15,7 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from secureboost.data.arrow import TEXT, as_text, from_strings
-from secureboost.data.cells import clean, decimal_mark
+from secureboost.data.cells import clean, decimal_marks
 from secureboost.data.names import HEAD_ROWS, filled, find_header, has_columns
 from secureboost.data.source import Batch, FrozenFile, Source, check_size
 from secureboost.errors import InputError
@@ -25,18 +26,15 @@ _HEAD_CHARACTERS = 1 << 16
 _LINE_CHARACTERS = 1 << 22
 _BLOCK_BYTES = 1 << 22
 _CELLS_A_BATCH = 1 << 19
+# A line of words alone, such as "Total amount funded: 460296150".
+_NOTE = re.compile(r"[^\W\d]+ [^\W\d]+[ :][^,;\t|]*")
+csv.field_size_limit(max(csv.field_size_limit(), _LINE_CHARACTERS))
 
 
 def delimited_source(frozen: FrozenFile, id_columns: Sequence[str], encoding: str, gzipped: bool) -> Source:
     file = _DelimitedFile(frozen, id_columns, encoding, gzipped)
     return Source(
-        frozen.name,
-        file.header,
-        file.scan,
-        file.where,
-        frozen.fingerprint,
-        frozen.small,
-        file.decimal_mark,
+        frozen.name, file.header, file.scan, file.where, frozen.fingerprint, frozen.small, file.marks
     )
 
 
@@ -54,7 +52,9 @@ class _DelimitedFile:
         self._least_width = max(index + 1 for index, name in enumerate(self.header) if clean(name))
         # Arrow would keep the quotes of a cell that begins with a space.
         self._spaced_quotes = bool(re.search(re.escape(self._separator) + ' +"', "".join(head)))
-        self.decimal_mark = decimal_mark(rows[1:])
+        self._spaced = self._separator + " " in head[self._header_end - 1]
+        self.marks = decimal_marks(rows[1:])
+        self._check_quotes()
 
     def _stream(self) -> Any:
         stream = self._frozen.stream()
@@ -93,35 +93,47 @@ class _DelimitedFile:
                 break
         return lines
 
-    def _records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """The rows below the header, each with its first line. Like Arrow, this passes over empty lines."""
-        reader = _reader(islice(self._lines(), self._header_end, None), self._separator, strict)
-        line = self._header_end + 1
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """The rows below the header, each with its first line. Empty lines and notes are passed over."""
+        reader = _reader(islice(self._lines(), self._header_end, None), self._separator)
+        line, apart = self._header_end + 1, False
         try:
             for row in reader:
-                if row:
+                note = len(row) == 1 < len(self.header) and _NOTE.fullmatch(row[0])
+                if not (apart := not row or bool(note and (apart or row[0].startswith("Total")))):
                     yield line, row
                 line = self._header_end + reader.line_num + 1
         except csv.Error as error:
-            raise InputError(
-                f"{self._name}, line {line}: a quotation mark is not closed ({error}). Close or remove it."
-            ) from error
+            raise self._open_quote(line) from error
+
+    def _open_quote(self, line: int) -> InputError:
+        return InputError(
+            f"{self._name}, line {line}: a quotation mark is not closed, so one cell takes in many rows. "
+            "Close or remove it."
+        )
+
+    def _check_quotes(self) -> None:
+        """Two stray quotes make one cell of all the rows between them, and may leave no row uneven."""
+        with suppress(OSError), self._stream() as stream:
+            if not any(b'"' in block for block in iter(lambda: stream.read(_BLOCK_BYTES), b"")):
+                return
+        for line, row in self._records() if any(line.count('"') % 2 for line in self._lines()) else ():
+            for cell in row:
+                if breaks := ("\n" in cell or "\r" in cell) and len(re.findall(r"[\r\n]+", cell.rstrip())):
+                    marks = cell.count(self._separator)
+                    prose = not self._spaced and 0 < marks == cell.count(self._separator + " ")
+                    if not prose and self._least_width - 1 <= marks / breaks <= len(self.header):
+                        raise self._open_quote(line)
 
     def where(self, row: int) -> str:
         return f"{self._name}, line {next(islice(self._records(), row, None))[0]}"
 
     def scan(self, columns: Sequence[int]) -> Iterator[Batch]:
-        last_cell = ""
-        for *batch, last_column in self._batches([*columns, len(self.header) - 1]):
+        for batch in self._batches(columns):
             self._frozen.check_unchanged()
-            if len(last_column):
-                last_cell = last_column[-1].as_py()
+            if len(batch[0]):
                 yield batch
         self._frozen.check_unchanged()
-        # An open quote in the last column swallows the rest of the file and leaves no row uneven.
-        if "\n" in last_cell or "\r" in last_cell:
-            for _ in self._records(strict=True):
-                pass
 
     def _batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         done = 0
@@ -171,8 +183,8 @@ class _DelimitedFile:
         return (row + [""] * width)[:width]
 
 
-def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+def _reader(lines: Iterable[str], separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _layout(

@@ -1,13 +1,13 @@
 """Opening a file as a table, by its suffix."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
 from secureboost.data.arrow import from_values
-from secureboost.data.cells import cell_text, decimal_mark
+from secureboost.data.cells import cell_text, decimal_marks
 from secureboost.data.delimited import delimited_source
 from secureboost.data.ids import Ids
 from secureboost.data.names import HEAD_ROWS, filled, find_header, has_columns
@@ -18,6 +18,14 @@ from secureboost.errors import InputError
 PARQUET_SUFFIXES = (".parquet", ".pq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _CELLS_A_BATCH = 1 << 22
+_NOT_TEXT = {
+    (b"PK\3\4",): "a zip file or a workbook. Unpack it, or give it the suffix .xlsx",
+    (b"\xd0\xcf\x11\xe0",): "an old or encrypted workbook. Save it as .xlsx without a password",
+    (b"PAR1\x15",): "a Parquet file. Give it the suffix .parquet",
+    (b"\x1f\x8b",): "gzipped. Give it the suffix .gz",
+    (b"BZh91AY", b"\xfd7zXZ", b"7z\xbc\xaf", b"\x28\xb5\x2f\xfd", b"Rar!\x1a"): "compressed. Unpack it",
+    (b"%PDF-", b"ARROW1\0", b"SQLite format 3\0", b"\x80\4\x95", b"\x80\5\x95"): "not text. Export it as CSV",
+}
 
 
 def read_table(path: Path, id_columns: Sequence[str], encoding: str = "utf-8") -> Table:
@@ -42,6 +50,9 @@ def _source(path: Path, id_columns: Sequence[str], encoding: str) -> Source:
         return _parquet_source(frozen)
     if suffix in WORKBOOK_SUFFIXES:
         return _workbook_source(frozen, id_columns)
+    for beginnings, problem in _NOT_TEXT.items():
+        if suffix != ".gz" and frozen.stream().read(16).startswith(beginnings):
+            raise InputError(f"{path} is {problem}.")
     return delimited_source(frozen, id_columns, encoding, gzipped=suffix == ".gz")
 
 
@@ -52,8 +63,10 @@ def _unreadable(name: str, kind: str, error: Exception) -> InputError:
 def _parquet_source(frozen: FrozenFile) -> Source:
     from pyarrow.parquet import ParquetFile
 
+    # Spark's INT96 times overflow Arrow's nanoseconds after the year 2262.
+    opened = partial(ParquetFile, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
     try:
-        file = ParquetFile(frozen.file)
+        file = opened(frozen.file)
         header, metadata = file.schema_arrow.names, file.metadata
     except (pa.ArrowException, OSError, ValueError) as error:
         raise _unreadable(frozen.name, "Parquet", error) from error
@@ -63,7 +76,7 @@ def _parquet_source(frozen: FrozenFile) -> Source:
         names = [header[column] for column in columns]
         rows = min(BATCH_ROWS, _CELLS_A_BATCH // len(names))
         try:
-            reader = ParquetFile(frozen.file, metadata=metadata, buffer_size=1 << 16, pre_buffer=False)
+            reader = opened(frozen.file, metadata=metadata, buffer_size=1 << 16, pre_buffer=False)
             for batch in reader.iter_batches(rows, columns=names, use_threads=False):
                 frozen.check_unchanged()
                 batch.validate(full=True)
@@ -118,7 +131,8 @@ def _workbook_source(frozen: FrozenFile, id_columns: Sequence[str]) -> Source:
     columns = [from_values(column) for column in zip(*sheets[title][index + 1 :], strict=True)]
     batches = [columns] if columns else []
     place = f"{frozen.name}, sheet {title!r}"
-    source = memory_source(frozen.name, header, batches, lambda row: f"{place}, row {index + row + 2}")
     # Only numbers that were typed as text show a decimal mark.
-    texts = ([cell for cell in row if isinstance(cell, str)] for row in sheets[title][:HEAD_ROWS])
-    return replace(source, decimal_mark=decimal_mark(texts))
+    marks = decimal_marks(
+        [cell for cell in row if isinstance(cell, str)] for row in sheets[title][:HEAD_ROWS]
+    )
+    return memory_source(frozen.name, header, batches, lambda row: f"{place}, row {index + row + 2}", marks)

@@ -1,6 +1,7 @@
 """Ids as the bytes that parties compare: UTF-8, without outer spaces, in Unicode's composed form."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import cast
 
 import numpy as np
@@ -27,7 +28,6 @@ _SHAPES = {
     "have inner spaces": r"\s",
     "have punctuation or signs": r"[\pP\pS]",
     "end in .0, as numbers saved with decimals do": r"^[0-9]+\.0+$",
-    "look like 1.2E+15, as numbers rounded by a spreadsheet do": r"^[0-9.,]+[eE]\+[0-9]+$",
 }
 
 
@@ -139,34 +139,36 @@ class Ids:
 
     def first_repeat(self) -> tuple[str, int, int] | None:
         """An id that occurs twice, ready for a message, and its first two rows."""
-        hashes, start = np.empty(self._count, np.uint64), 0
-        for offsets, data in self.batches():
-            hashes[start : start + len(offsets) - 1] = _hashes(offsets, data)
-            start += len(offsets) - 1
-        hashes.sort()
-        suspects = hashes[1:][hashes[1:] == hashes[:-1]]
-        del hashes
-        return self._confirm_repeat(suspects) if len(suspects) else None
-
-    def _confirm_repeat(self, suspects: UInt64s) -> tuple[str, int, int] | None:
+        hashes = np.concatenate([_hashes(*batch) for batch in self.batches()])
+        ordered = np.sort(hashes)
+        if not len(suspects := ordered[1:][ordered[1:] == ordered[:-1]]):
+            return None
+        rows, ids = self._gather(np.flatnonzero(np.isin(hashes, suspects)))
         seen: dict[bytes, int] = {}
-        start = 0
-        for offsets, data in self.batches():
-            hashes = _hashes(offsets, data)
-            nearest = np.minimum(np.searchsorted(suspects, hashes), len(suspects) - 1)
-            for row in np.flatnonzero(suspects[nearest] == hashes).tolist():
-                identifier = data[offsets[row] : offsets[row + 1]].tobytes()
-                first = seen.setdefault(identifier, start + row)
-                if first != start + row:
-                    return ", ".join(map(shown, _parts(identifier))), first, start + row
-            start += len(hashes)
+        for row, identifier in zip(rows, ids, strict=True):
+            if (first := seen.setdefault(identifier.as_py(), row)) != row:
+                return ", ".join(map(shown, _parts(identifier.as_py()))), int(first), int(row)
+        return None
+
+    def _sample(self) -> tuple[Int64s, list[Array]]:
+        """Rows from all over the table, and their text in each id column."""
+        rows = np.linspace(0, self._count - 1, min(self._count, _SAMPLE_ROWS)).astype(np.int64)
+        columns = zip(*map(_parts, self._gather(rows)[1].to_pylist()), strict=True)
+        return rows, list(map(arrow.from_strings, columns))
+
+    def unmatched_shape(self, matched: Int64s) -> str | None:
+        """A shape of id that never matched, although the others did too often for that to be chance."""
+        rows, columns = self._sample()
+        found = np.isin(rows, matched)
+        for (fact, pattern), texts in product(_SHAPES.items(), columns):
+            alike = arrow.to_bools(pc.match_substring_regex(texts, pattern))
+            if not found[alike].any() and (1 - found.sum() / ((~alike).sum() + 1)) ** alike.sum() < 1e-3:
+                return fact
         return None
 
     def describe(self) -> str:
         """The ids' shape, with no id in it, and what to compare when few of them match."""
-        rows = np.linspace(0, self._count - 1, min(self._count, _SAMPLE_ROWS)).astype(np.int64)
-        columns = zip(*map(_parts, self._gather(rows)[1].to_pylist()), strict=True)
-        shapes = [_shape(arrow.from_strings(column)) for column in columns]
+        shapes = list(map(_shape, self._sample()[1]))
         if len(shapes) > 1:
             shapes = [f"in column {number} they {shape}" for number, shape in enumerate(shapes, 1)]
         subject = "The ids here " if len(shapes) == 1 else f"The ids here have {len(shapes)} columns: "

@@ -32,8 +32,8 @@ class Source:
     where: Callable[[int], str]
     fingerprint: Callable[[], bytes]
     small: bool = True
-    # The mark that the first rows show, if any. It bears on "1.200" and "1,200" in every column.
-    decimal_mark: str = ""
+    # The decimal marks that the first rows show. They bear on "1.200" and "1,200" in every column.
+    decimal_marks: str = ""
 
 
 def check_size(name: str, rows: int = 0, columns: int = 0) -> None:
@@ -44,7 +44,7 @@ def check_size(name: str, rows: int = 0, columns: int = 0) -> None:
 
 
 def memory_source(
-    name: str, header: Sequence[str], batches: list[Batch], where: Callable[[int], str]
+    name: str, header: Sequence[str], batches: list[Batch], where: Callable[[int], str], marks: str = ""
 ) -> Source:
     def scan(columns: Sequence[int]) -> Iterator[Batch]:
         for batch in batches:
@@ -59,7 +59,7 @@ def memory_source(
                     digest.update(part.tobytes())
         return digest.digest()
 
-    return Source(name, header, scan, where, fingerprint)
+    return Source(name, header, scan, where, fingerprint, decimal_marks=marks)
 
 
 def _content(array: Array) -> Sequence[Any]:

@@ -40,7 +40,7 @@ def sql_table(url: str, table: str, id_columns: Sequence[str]) -> Table:
         for secret in filter(None, [address.password, *address.normalized_query.get("password", ())]):
             reason = reason.replace(secret, "***")
         raise InputError(f"Cannot read {name}: {reason}. Check the URL, the driver and the rights.") from None
-    source = memory_source(name, header, batches, lambda row: f"{name}, row {row + 1} in order of id")
+    source = memory_source(name, header, batches, lambda row: f"{name}, row {row + 1} in order of id", ".")
     return Table(source, id_columns)
 
 

@@ -2,14 +2,15 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from secureboost.arrays import Bools, Float64s, Int64s
-from secureboost.columns import Column, TextColumn
+from secureboost.columns import Column, Schema, TextColumn
 from secureboost.data import arrow, categories, names
 from secureboost.data.arrow import Array
 from secureboost.data.cells import clean, fold, shown
@@ -50,8 +51,8 @@ class Table:
         self._ids = self._read_ids()
         self.rows = len(self._ids)
         self._check_ids()
-        self._is_text: dict[str, bool] = {}
-        self._features: dict[tuple[str, bool | None], Column] = {}
+        # Each column as training reads it, and as the last model did.
+        self._features: dict[tuple[str, bool], tuple[Schema, Column, Schema]] = {}
 
     @property
     def ids(self) -> Ids:
@@ -67,27 +68,29 @@ class Table:
         rows_before_blanks = self._blank_rows - np.arange(len(self._blank_rows))
         return self.source.where(row + int(np.searchsorted(rows_before_blanks, row, side="right")))
 
-    def features(
-        self, names: Sequence[str], rows: Int64s | None = None, text: Mapping[str, bool] | None = None
-    ) -> list[Column]:
-        """Those rows, in that order. Unless `text` fixes a column's type, all of its rows decide it."""
-        wanted = [(self.resolve(name), (text or {}).get(name)) for name in names]
-        rows = None if rows is None else np.asarray(rows, np.int64)
+    def features(self, names: Sequence[str], rows: Int64s | None = None) -> list[Column]:
+        return [column for column, _ in self.read([(name, Schema()) for name in names], rows)]
+
+    def read(self, wanted: Sequence[tuple[str, Schema]], rows: Int64s | None) -> list[tuple[Column, Schema]]:
+        """Those rows of each column, in that order, and its schema. All rows settle what was left open."""
+        wanted = [(self.resolve(name), schema) for name, schema in wanted]
         if self._held is None:
-            return [_feature(values) for values in self._read(wanted, rows)]
-        for key in wanted:
-            if key not in self._features:
-                self._features[key] = _feature(next(self._read([key], None)))
+            return [(as_feature(values), schema) for values, schema in self._read(wanted, rows)]
         rows = np.arange(self.rows) if rows is None else rows
-        columns = [self._features[key] for key in wanted]
-        return [
-            categories.selected(one, rows) if isinstance(one, TextColumn) else one[rows] for one in columns
-        ]
+        return [self._held_feature(name, schema, rows) for name, schema in wanted]
+
+    def _held_feature(self, name: str, asked: Schema, rows: Int64s) -> tuple[Column, Schema]:
+        known = self._features.get(key := (name, asked.kind is None))
+        if known is None or known[0] != asked:
+            values, schema = next(self._read([(name, asked)], None))
+            known = self._features[key] = asked, as_feature(values), schema
+        _, column, schema = known
+        return categories.selected(column, rows) if isinstance(column, TextColumn) else column[rows], schema
 
     def numbers(self, name: str) -> Float64s:
         """At full precision, with NaN for a missing value and dates as days since 1970."""
         name = self.resolve(name)
-        (values,) = self._read([(name, False)], None)
+        values, _ = next(self._read([(name, Schema("numbers"))], None))
         assert not isinstance(values, TextColumn)
         if len(infinite := np.flatnonzero(np.isinf(values))):
             raise InputError(
@@ -96,15 +99,12 @@ class Table:
         return np.asarray(values)
 
     def text(self, name: str) -> TextColumn:
-        (values,) = self._read([(self.resolve(name), True)], None)
+        values, _ = next(self._read([(self.resolve(name), Schema("text"))], None))
         assert isinstance(values, TextColumn)
         return categories.labels(values)
 
     def is_text(self, name: str) -> bool:
-        name = self.resolve(name)
-        if name not in self._is_text:
-            self._is_text[name] = isinstance(self.features([name], np.empty(0, np.int64))[0], TextColumn)
-        return self._is_text[name]
+        return isinstance(self.features([name], np.empty(0, np.int64))[0], TextColumn)
 
     def written_ids(self) -> dict[str, Array]:
         """Each id column as it was written: integers if the source's are, else text."""
@@ -166,11 +166,11 @@ class Table:
         chunks, gaps = [], []
         for start, batch in self._source_batches(keys):
             check_size(self.name, rows=start + len(batch[0]))
-            for name, array in zip(self.id_columns, batch, strict=False):
-                self._check_exact(array, start, name)
             parts = [canonical_part(array) for array in batch]
+            for name, array, part in zip(self.id_columns, batch, parts, strict=False):
+                self._check_exact(array, part, start, name)
             chunks.append(joined(parts))
-            gaps.append(np.logical_or.reduce([np.diff(arrow.text_buffers(part)[0]) == 0 for part in parts]))
+            gaps.append(np.logical_or.reduce([_is_blank(part) for part in parts]))
         if any(gap.any() for gap in gaps):
             blank = self._find_blanks(np.concatenate(gaps))
             self._blank_rows = np.flatnonzero(blank)
@@ -179,14 +179,16 @@ class Table:
                 chunks[at] = chunks[at].filter(arrow.from_numpy(mask))
         return Ids(chunks)
 
-    def _check_exact(self, array: Array, start: int, name: str) -> None:
+    def _check_exact(self, array: Array, text: Array, start: int, name: str) -> None:
         if array.type in _EXACT_BELOW:
-            rounded = np.flatnonzero(np.abs(arrow.floats(array)) >= _EXACT_BELOW[array.type])
-            if len(rounded):
-                raise InputError(
-                    f"{self.source.where(start + int(rounded[0]))}, column {shown(name)}: the id is a "
-                    "number too long to have kept all its digits. Export the ids again, as text."
-                )
+            rounded = np.abs(arrow.floats(array)) >= _EXACT_BELOW[array.type]
+        else:
+            rounded = _matches(text, "+", r"^[0-9]([.,][0-9]+)?[eE]\+[0-9]+$")
+        for row in np.flatnonzero(rounded)[:1].tolist():
+            raise InputError(
+                f"{self.source.where(start + row)}, column {shown(name)}: the id {shown(text[row].as_py())} "
+                "was rounded as a number, and has lost digits. Export the ids again, as text."
+            )
 
     def _find_blanks(self, gaps: Bools) -> Bools:
         """Which of the rows that lack an id are wholly blank. Any other is a mistake."""
@@ -195,7 +197,7 @@ class Table:
             rows = np.flatnonzero(gaps[start : start + len(batch[0])])
             for array in batch if len(rows) else ():
                 text = arrow.trimmed(arrow.as_text(arrow.take(arrow.decoded(array), rows)))
-                blank[start + rows] &= np.diff(arrow.text_buffers(text)[0]) == 0
+                blank[start + rows] &= _is_blank(text)
             if self.id_columns and len(faulty := rows[~blank[start + rows]]):
                 raise InputError(
                     f"{self.source.where(start + int(faulty[0]))}: the id in "
@@ -218,11 +220,16 @@ class Table:
         if fold(self._ids.parts(self.rows - 1)[0]).rstrip(":") in _TOTALS:
             raise InputError(f"{self.where(self.rows - 1)}: this is a row of totals. Remove it.")
 
-    def _read(self, wanted: Sequence[tuple[str, bool | None]], rows: Int64s | None) -> Iterator[Values]:
+    def _read(
+        self, wanted: Sequence[tuple[str, Schema]], rows: Int64s | None
+    ) -> Iterator[tuple[Values, Schema]]:
         count = self.rows if rows is None else len(rows)
-        selection = None if rows is None else Selection(rows, self.rows)
-        readers = [(name, self._reader(name, count, text)) for name, text in wanted]
-        pending = readers
+        selection = None if rows is None else Selection(np.asarray(rows, np.int64), self.rows)
+        marks = self.source.decimal_marks
+        pending = readers = [
+            (name, ColumnReader(count, schema, marks, partial(self._cell, name=name)))
+            for name, schema in wanted
+        ]
         while pending:
             start = 0
             for batch in self.scan([name for name, _ in pending]):
@@ -234,15 +241,19 @@ class Table:
                 start += length
             pending = [(name, reader) for name, reader in pending if reader.must_restart]
             for _, reader in pending:
-                reader.restart()
+                reader.must_restart = False
         return (reader.finish() for _, reader in readers)
 
-    def _reader(self, name: str, count: int, text: bool | None) -> ColumnReader:
-        return ColumnReader(count, text, self.source.decimal_mark, lambda row: self._cell(row, name))
+
+def _matches(text: Array, character: str, pattern: str) -> Bools:
+    """Looking for a character that the pattern needs is much quicker than matching."""
+    found = arrow.contains(text, character)
+    return arrow.to_bools(pc.match_substring_regex(text, pattern)) if found else np.zeros(len(text), np.bool_)
 
 
-def _feature(values: Values) -> Column:
-    return categories.feature_categories(values) if isinstance(values, TextColumn) else as_feature(values)
+def _is_blank(text: Array) -> Bools:
+    """A spreadsheet pads a closing line such as "Total amount funded: 460296150" into a row."""
+    return np.logical_or(_matches(text, " ", r"^Total .*: "), np.diff(arrow.text_buffers(text)[0]) == 0)
 
 
 def stack_tables(first: Table, second: Table) -> Table:
@@ -258,7 +269,6 @@ def stack_tables(first: Table, second: Table) -> Table:
         yield from first.scan(names)
         yield from second.scan(second_names)
 
-    marks = first.source.decimal_mark, second.source.decimal_mark
     source = Source(
         first.name,
         header,
@@ -266,6 +276,6 @@ def stack_tables(first: Table, second: Table) -> Table:
         lambda row: first.where(row) if row < first.rows else second.where(row - first.rows),
         lambda: hashlib.sha256(first.fingerprint() + second.fingerprint()).digest(),
         small=False,
-        decimal_mark="," if "," in marks else min(marks),
+        decimal_marks="".join(sorted({*first.source.decimal_marks, *second.source.decimal_marks})),
     )
     return Table(source, first.id_columns)

@@ -1,21 +1,94 @@
 """A table's aligned rows as bins: the same step at every party."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
 
 from secureboost.arrays import Int64s, UInt16s
-from secureboost.boosting.binning import apply_bins, fit_bins
+from secureboost.boosting.binning import FeatureBins, apply_bins, fit_bins
 from secureboost.boosting.lookup import LookupTable
-from secureboost.data import Table
+from secureboost.columns import Column, Schema, TextColumn
+from secureboost.data import Table, value_columns
+from secureboost.errors import InputError
+from secureboost.party.spellings import as_trained, settle_categories
+
+_LEAST_COUNTED_ROWS = 20
+_NO_ROWS = np.empty(0, np.int64)
+# What pandas and R call a column that had no name.
+_NAMELESS = re.compile(r"Unnamed: \d+(_level_\d+)?(\.\d+)*|\.\.\.\d+")
+# Names that exports give to row numbers, but that a feature may have too.
+_COUNTER = re.compile(
+    r"X(\.?1)?|V1|(?i:index|idx|level_0|_c0|(column|field) ?1|unnamed.*|#|id|_n_?|rn|obs|seq|row\W?names?"
+    r"|(row|line|record|serial|s[lr]?)?[\W_]*(no|nr|num|number)\.?|(row|line)[\W_]*(id|index|nr)?)"
+)
+
+
+def default_features(table: Table, columns: Iterable[str]) -> list[str]:
+    """Those columns, without row numbers: in a file sorted by its label, they give the label away."""
+    return [name for name in columns if not _NAMELESS.fullmatch(name) and not _counts_rows(table, name)]
+
+
+def _counts_rows(table: Table, name: str) -> bool:
+    if _COUNTER.fullmatch(name):
+        with suppress(InputError):
+            values = table.numbers(name)
+            # A number may come twice, since validation rows count from the start again.
+            counts = np.unique(values, return_counts=True)[1]
+            return not (values % 1).any() and counts.max() <= 2 and len(counts) >= _LEAST_COUNTED_ROWS
+    return False
 
 
 def fit_rows(table: Table, rows: Int64s, columns: Sequence[str], max_bin: int) -> tuple[LookupTable, UInt16s]:
-    """Cut the columns at quantiles of these rows. The lookup table has no records yet."""
-    values = table.features(columns, rows)
-    lookup = LookupTable(fit_bins(columns, values, max_bin))
+    """Settle the columns' schemas, and cut them at quantiles of these rows. There are no records yet."""
+    values, schemas = [], []
+    for column, schema in table.read([(name, Schema()) for name in columns], rows):
+        if isinstance(column, TextColumn):
+            column, schema = settle_categories(column)
+        values.append(column)
+        schemas.append(schema)
+    bins = zip(fit_bins(columns, values, max_bin), schemas, strict=True)
+    lookup = LookupTable([replace(feature, schema=schema) for feature, schema in bins])
     return lookup, apply_bins(lookup.features, values, len(rows))
 
 
 def bin_rows(table: Table, rows: Int64s, lookup: LookupTable) -> UInt16s:
     """Bin rows as the model's training rows were."""
-    text = {feature.name: feature.read_as_text for feature in lookup.features}
-    return apply_bins(lookup.features, table.features(list(text), rows, text), len(rows))
+    read = table.read([(feature.name, feature.reading) for feature in lookup.features], rows)
+    return _binned(lookup.features, [column for column, _ in read], len(rows), table.name)
+
+
+def bin_record(record: Mapping[str, object], lookup: LookupTable) -> UInt16s:
+    """The bins, (features,), that an online request's values would have in a file."""
+    columns = value_columns(record, {feature.name: feature.reading for feature in lookup.features})
+    return _binned(lookup.features, columns, 1, "The request")[:, 0]
+
+
+def _binned(features: Sequence[FeatureBins], columns: Sequence[Column], rows: int, place: str) -> UInt16s:
+    spelled = [
+        as_trained(column, feature, place) if isinstance(column, TextColumn) else column
+        for feature, column in zip(features, columns, strict=True)
+    ]
+    return apply_bins(features, spelled, rows)
+
+
+def check_readable(table: Table, columns: Iterable[str], trained: Iterable[FeatureBins]) -> None:
+    """Refuse a column that neither training nor any of those features can read."""
+    features = list(trained)
+    for name in columns:
+        try:
+            table.features([name], _NO_ROWS)
+        except InputError:
+            schemas = {one.reading for one in features if one.name == name and any(one.counts[:-1])}
+            if not any(_reads(table, name, schema) for schema in schemas):
+                raise
+
+
+def _reads(table: Table, name: str, schema: Schema) -> bool:
+    try:
+        table.read([(name, schema)], _NO_ROWS)
+    except InputError:
+        return False
+    return True

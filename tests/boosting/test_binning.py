@@ -47,6 +47,12 @@ def test_one_very_common_value_leaves_bins_for_the_others(common):
     assert fit(np.float32([common] * 100_000 + list(range(100)))).bins >= 32
 
 
+@given(st.integers(1, 40), st.integers(0, 40), st.integers(3, 40))
+def test_a_very_common_value_has_a_bin_to_itself(below, above, max_bin):
+    feature = fit(np.float32([*range(-below, 0), *[0] * 1500, *[1] * above, *range(2, 1400)]), max_bin)
+    assert feature.counts[bins_of(feature, np.float32([0]))[0]] == 1500
+
+
 def test_bins_are_described():
     numbers, words = fit(np.float32([0, 0.1, 2])), fit(text(["a"] * 20 + list("bcdefghijk")))
     assert [numbers.describe(bin) for bin in range(4)] == ["< 0.1", "[0.1, 2)", ">= 2", "missing"]

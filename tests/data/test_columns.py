@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from secureboost.columns import Schema
 from secureboost.data import stack_tables, value_columns
 from secureboost.errors import InputError
 from tests.data.plain import cells, content
@@ -24,14 +25,21 @@ NUMBER_COLUMNS = [
         [1, 2, 3, 4, 5, 31],
     ),
     (["1970-01-02T12:00:00", "1970-01-02 14:00+02:00", "1/13/1970 6:00 PM"], [1.5, 1.5, 12.75]),
+    (["Feb-1970", "March 1970", "04/1970", "1970-May", "1970/06"], [31, 59, 90, 120, 151]),
+    (["13.5%", "", "-2 %", "n/a"], [13.5, None, -2, None]),
+    (["$1,200.50", "-$3", "$-4", "$ 5"], [1200.5, -3, -4, 5]),
+    (["1.200,5 €", "7 €"], [1200.5, 7]),
+    (["EUR 12", "13 EUR"], [12, 13]),
+    ([" 36 months", "1 month", "60 Months"] * 10, [36, 1, 60] * 10),
+    (["12kg", "9 kg"], [12, 9]),
 ]
 
 
 @pytest.mark.parametrize(("written", "expected"), NUMBER_COLUMNS)
 def test_numbers_in_files_and_requests(column_table, written, expected):
-    (column,) = column_table(written).features(["x"])
+    ((column, schema),) = column_table(written).read([("x", Schema())], None)
     assert (column.dtype, cells(column)) == (np.float32, expected)
-    assert cells(value_columns([{"x": cell} for cell in written], {"x": False})[0]) == expected
+    assert [cells(value_columns({"x": cell}, {"x": schema})[0])[0] for cell in written] == expected
 
 
 @pytest.mark.parametrize(
@@ -41,8 +49,18 @@ def test_numbers_in_files_and_requests(column_table, written, expected):
         (["unknown"] * 300 + MANY, "line 2, column 'x': 'unknown'"),
         (["0", "1"] * 100 + ["l"], "line 202, column 'x': 'l'"),
         (["1.5", "2,5"], "line 3, column 'x': '2,5'"),
-        (["12 kg", "15 kg", "9 kg"], "'12 kg' is not a number"),
-        (["$5", "$7"], "without units"),
+        (["12 kg", "15 kg", "9 lb"], "line 4, column 'x': '9 lb' is not a number"),
+        (["$5", "7"], "one unit throughout"),
+        (["5", "(7)"] * 20, r"'\(7\)'"),
+        (["6.00%", "6.25%", "unknown"] * 20, "'unknown'"),
+        (["6.25", "6.5", "6.75", "7.1", *["not offered"] * 9] * 20, "'not offered'"),
+        *(
+            ([form.format(number) for number in (10, 11, 12)] * 20, "dates like 2024-01-31")
+            for form in (
+                *("Jan-{}", "{}-Jan", "{} Jan", "31-Jan-{}", "01/{}", "20{}Q1", "Q1 20{}", "{}:30"),
+                *("3. März 20{}", "Mon, {} Jan 2024", "January {}th, 2024", "20{}年1月", "20{}-W05"),
+            )
+        ),
         (["2024-01-31", "2024-02-30"], "line 3"),
         (["1/31/24", "2/28/24"], "dates like 2024-01-31"),
         (["7", "1,200"], "line 3, column 'x': '1,200' could have a decimal mark"),
@@ -60,6 +78,11 @@ def test_other_columns_bear_on_a_thousands_separator(csv_table):
         csv_table("id;x;y\na;1.200;0,5\n").features(["x"])
 
 
+def test_three_decimals_beside_none_may_be_thousands(column_table, either_size):
+    with pytest.raises(InputError, match=r"line 3, column 'x': '45\.300' could have a decimal mark"):
+        column_table(["950", "45.300", "720", "12.500", "80"]).features(["x"])
+
+
 def test_a_late_row_settles_the_date_order(column_table, either_size):
     table = column_table(["02/01/1970"] * 100 + ["13/01/1970"])
     assert cells(table.features(["x"], np.array([0]))[0]) == [1]
@@ -69,7 +92,10 @@ def test_a_late_row_settles_the_date_order(column_table, either_size):
     "written",
     [
         ["0", "1", "2", "3+"] * 10,
-        ["36 months", "60 months"] * 10,
+        ["< 1 year", "1 year", "2 years", "10+ years"] * 10,
+        ["1 week", "1 month", "1 year"] * 10,
+        ["860xx", "309xx", "606xx"],
+        ["decile 1", "decile 10", "q123", "mark 2"],
         ["18-25", "26-35", "65+"],
         ["true", "false", "maybe"],
         ["none", "some", "-"],
@@ -89,9 +115,48 @@ def test_only_the_rows_asked_for_give_names(column_table, either_size):
 
 
 def test_training_types_bind_prediction(column_table):
-    assert cells(column_table(["007", "1.0", ""]).features(["X"], text={"X": True})[0]) == ["007", "1", None]
+    ((column, _),) = column_table(["007", "1.0", ""]).read([("X", Schema("text"))], None)
+    assert cells(column) == ["007", "1", None]
     with pytest.raises(InputError, match="line 2, column 'x': 'low'"):
-        column_table(["low", "high"]).features(["x"], text={"x": False})
+        column_table(["low", "high"]).read([("x", Schema("numbers"))], None)
+
+
+@pytest.mark.parametrize(
+    ("trained", "scored", "expected"),
+    [
+        (["45.300"] * 90 + ["1.250.000"], ["45.300"], [45300]),
+        (["45.3"], ["45.300"], [np.float32(45.3)]),
+        (["1,5"], ["30,500"], [30.5]),
+        (["1,200,000"], ["30,500"], [30500]),
+        (["1,5"], ["2.5"], [2.5]),
+        (["31/01/1970"], ["02/01/1970"], [1]),
+        (["01/31/1970"], ["02/01/1970"], [31]),
+        (["1970-01-31"], ["02/01/1970"], "day or the month first"),
+        (["31/01/1970"], ["02/01/1970"] * 90 + ["01/13/1970"], "day or the month first"),
+        (["1.250.000"], ["45.300"] * 90 + ["12.5"], "decimal mark"),
+        (["45300.0"], ["45.300"], "decimal mark"),
+        (["1.5"], ["30,500"], "decimal mark"),
+        (["45.300", "12.500"], ["1.250.000"], "training took 1.200 for 1.2"),
+        (["45.300", "12.500"], ["45300"], "training took 1.200 for 1.2"),
+        (["13.5%"], ["0.135"], "with the unit '%'"),
+        (["$5"], ["€5"], r"with the unit '\$'"),
+        (["5"], ["5k"], "with no unit"),
+    ],
+)
+def test_scoring_reads_by_the_schema(column_table, either_size, trained, scored, expected):
+    ((_, schema),) = column_table(trained).read([("x", Schema())], None)
+    table = column_table(scored)
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=f"column 'x'.*{expected}"):
+            table.read([("x", schema)], None)
+    else:
+        assert cells(table.read([("x", schema)], None)[0][0]) == expected
+
+
+def test_a_file_that_changed_its_decimal_mark_is_not_read_by_the_old_one(csv_table):
+    ((_, schema),) = csv_table("id,x,y\na,45.3,0.5\n").read([("x", Schema())], None)
+    with pytest.raises(InputError, match="thousands separator"):
+        csv_table("id;x;y\na;45.300;0,5\n").read([("x", schema)], None)
 
 
 def test_labels(column_table):
@@ -120,19 +185,19 @@ def test_resolving_names(csv_table):
     words=st.lists(st.sampled_from([None, True, 1, 1.0, 2.5, " Red", "e\u0301", "N/A", "007"]), min_size=1),
 )
 def test_a_request_equals_a_file(column_table, numbers, words):
-    for values, text in (numbers, {"x": False}), (words, {"x": True}):
+    for values, schema in (numbers, Schema("numbers", "point", ".")), (words, Schema("text")):
         table = column_table(["" if value is None else value for value in values])
-        (online,) = value_columns([{"x": value, "extra": []} for value in values], text)
-        assert cells(online) == cells(table.features(["x"], text=text)[0])
+        online = [cells(value_columns({"x": value, "extra": []}, {"x": schema})[0])[0] for value in values]
+        assert online == cells(table.read([("x", schema)], None)[0][0])
 
 
 @pytest.mark.parametrize(
     ("record", "message"),
-    [({"y": 1}, "Record 2 has no column 'x'"), ({"x": [1]}, "not a list"), ({"x": "low"}, "Record 2.*'low'")],
+    [({"y": 1}, "has no feature 'x'"), ({"x": [1]}, "not a list"), ({"x": "low"}, "Feature 'x': 'low'")],
 )
 def test_faulty_requests(record, message):
     with pytest.raises(InputError, match=message):
-        value_columns([{"x": 1}, record], {"x": False})
+        value_columns(record, {"x": Schema("numbers")})
 
 
 def test_stacking(csv_table):

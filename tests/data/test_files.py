@@ -39,6 +39,8 @@ SAVED_AS = {
     "bars": CLEAN.replace(",", "|"),
     "semicolons and decimal commas": "sep=;\n" + CLEAN.replace(",", ";").replace("1234.5", "1.234,5"),
     "title": "Customers, by id\n\nExported,today,,\n" + CLEAN,
+    "notes": CLEAN.replace("\nNA", "\n\nLoans outside the policy\nNA") + "Total amount funded: 0\n",
+    "padded totals": CLEAN + ",,,\nTotal amount funded: 0,,,\n",
     "empty rows": CLEAN.replace("\nNA", "\n\n,,,\n   \nNA") + ",,,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": CLEAN.replace("\n", ",\n").replace("joined,", "joined"),
@@ -108,12 +110,20 @@ def test_lines_are_counted_as_an_editor_does(csv_table, either_size):
         ("id,x\n1,2\nTotal,2\n", "line 3: this is a row of totals"),
         ("id,x\n1,2\n2,3,5\n", "line 3: 3 cells"),
         ("id,x,y\n1,2,3\n2,3", "line 3: 2 cells"),
+        ('id,x,y\n1,"a,5\n2, b,6\n\n3,tv 5",7\n', "line 2: a quotation mark is not closed"),
+        ('id\n1\n"2\n3"\n4\n', "line 3: a quotation mark is not closed"),
+        ("id,x\n1,2\nJane Doe Jr\n", "line 3: 1 cells"),
         ('id,x\n1,a\n2,"b\n3,c\n', "line 3: a quotation mark is not closed"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_cause(csv_table, either_size, saved, message):
     with pytest.raises(InputError, match=message):
         csv_table(saved)
+
+
+def test_quoted_cells_may_hold_lines_and_inches(csv_table, either_size):
+    table = csv_table('id,x,y\n1,"Flat 1, Main St\nBath, UK",5\n2,5" screen,6\n')
+    assert content(table, ["y"]) == ([b"1", b"2"], [[5, 6]])
 
 
 def test_doubtful_workbooks_are_refused(csv_table):

@@ -10,10 +10,14 @@ import numpy as np
 
 from secureboost.active.training.labels import Labels, check_event, labels_as_trained, read_labels
 from secureboost.arrays import Bools, Float64s, Int64s
+from secureboost.boosting.gradients import FRACTION_BITS
 from secureboost.boosting.targets import Targets
 from secureboost.data import Table, read_table, stack_tables
 from secureboost.errors import InputError
 from secureboost.options import ExampleOptions, TrainingOptions
+
+# Gradients are rounded to a fraction of the largest. This leaves the lightest rows ten bits.
+_WIDEST_WEIGHT_RATIO = 2.0 ** (FRACTION_BITS - 10)
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,19 @@ class Examples:
     validation: Bools | None = None
     reserved: Sequence[str] = field(default=())
     base_margin_columns: Sequence[str] = field(default=())
+
+    def __post_init__(self) -> None:
+        if self.weights is None:
+            return
+        weights = np.where(np.isnan(self.labels.values), 0, self.weights)
+        row, counted = int(weights.argmax()), weights[weights > 0]
+        lost = counted[counted * _WIDEST_WEIGHT_RATIO < weights[row]]
+        # Together they matter if they could fill a leaf, or are a fair part of the rest.
+        if len(lost) > len(counted) / 10 and lost.sum() >= min(1, (counted.sum() - weights[row]) / 2):
+            raise InputError(
+                f"{self.table.where(row)}: the weight {weights[row]:g} is over a million times that of "
+                f"{len(lost):,} other rows, which would count for nothing. Correct it, or cap the weights."
+            )
 
     @property
     def labelled_rows(self) -> Int64s:

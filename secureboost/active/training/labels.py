@@ -1,6 +1,6 @@
 """From a column of labels to class codes or numbers, and the objective that suits them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,12 +36,48 @@ def read_labels(table: Table, column: str, objective: object, positive_class: st
         classify = objective.startswith(("binary:", "multi:"))
     else:
         classify = positive_class is not None or table.is_text(name) or _are_classes(table.numbers(name))
+    if objective is None or str(objective).startswith("binary:"):
+        _check_strays(table, name, classify)
     if not classify:
         return labels_as_trained(table, name, [])
     text = table.text(name)
     return labels_as_trained(
         table, name, order_classes(text.names, positive_class, f"{table.name}, column {name!r}")
     )
+
+
+def _check_strays(table: Table, name: str, classify: bool) -> None:
+    def where(row: int) -> str:
+        return f"{table.where(row)}, column {name!r}"
+
+    if classify:
+        text = table.text(name)
+        refuse_strays(np.where(text.codes < 0, np.nan, text.codes), text.names, where)
+    else:
+        refuse_strays(table.numbers(name), (), where)
+
+
+def refuse_strays(labels: Float64s, names: Sequence[str], where: Callable[[int], str]) -> None:
+    """A few rows outside the usual classes would change the task. With `names`, labels are codes."""
+    values, counts = np.unique(labels[~np.isnan(labels)], return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    # Counts and ratings thin out by nature, so among them only a much steeper fall shows a mistake.
+    is_scale = not names and len(values) > 0 and values[0] >= 0 and bool((np.diff(values) == 1).all())
+    for classes in range(2, min(len(values), len(values) if names else _MOST_NUMBERED_CLASSES + 1)):
+        usual, rare = order[:classes], order[classes:]
+        strays = counts[rare].sum()
+        if strays > max(1, _LEAST_CLASS_FRACTION * counts.sum()) or (values[usual] % 1).any():
+            continue
+        if counts[usual[-1]] >= strays * (100 if is_scale else 5):
+            row = int(np.isin(labels, values[rare]).argmax())
+            stray, *others = (
+                names[int(one)] if names else f"{one:g}" for one in (labels[row], *values[usual])
+            )
+            raise InputError(
+                f"{where(row)}: the label {stray!r} looks like a mistake, since all but {strays:,} of "
+                f"{counts.sum():,} labels are {_listed(others)}. Correct it; if it is meant, set the "
+                "objective, such as multi:softprob or reg:squarederror."
+            )
 
 
 def labels_as_trained(table: Table, column: str, class_names: Sequence[str]) -> Labels:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from secureboost.active.training.examples import Examples
 from secureboost.errors import InputError
 from secureboost.options import TrainingOptions
+from secureboost.party.binned_rows import default_features
 
 
 def feature_name(peer: str, alias: str) -> str:
@@ -32,7 +33,8 @@ def select_features(
             raise InputError(f"{peer} offers no column {alias!r}; `secureboost columns` lists what it does.")
         return theirs[peer]
 
-    chosen = {each for name in options.features or everything for each in meant(name)}
+    usual = default_features(table, own) + everything[len(own) :]
+    chosen = {each for name in options.features or usual for each in meant(name)}
     for column in chosen.difference(everything):
         raise InputError(f"{column!r} cannot be a feature: it is the id, the label or serves another option.")
     chosen -= {each for name in options.drop or () for each in meant(name)}
