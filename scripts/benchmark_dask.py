@@ -19,12 +19,13 @@ from benchmarks.parties import DATASET, MODEL, make_folders
 from benchmarks.shapes import LABEL, Shape, write_shape
 from distributed import LocalCluster
 
-from secureboost.active.federation.peers import PeerData
+from secureboost.active.connection import PeerData
+from secureboost.active.examples import read_examples
 from secureboost.active.observer import Observer
-from secureboost.active.training.examples import read_examples
-from secureboost.active.training.trainer import make_job, train
-from secureboost.api.processes import address_of, serving
-from secureboost.boosting.seams import slots_at
+from secureboost.active.training.job import make_job
+from secureboost.active.training.trainer import train
+from secureboost.api.simulation import address_of, serving
+from secureboost.boosting.interfaces import slots_at
 from secureboost.crypto.paillier.layout import choose_layout
 from secureboost.crypto.paillier.native.speed import Speed, measure_speed
 from secureboost.options import Compute, ExampleOptions, TrainingOptions

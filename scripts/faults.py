@@ -17,9 +17,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from secureboost.active.models.model import ModelStore
+from secureboost.active.models.store import ModelStore
 from secureboost.party.folder import PartyFolder
-from secureboost.passive.shares import ShareStore
+from secureboost.passive.parts import PartStore
 from tests.faults.forked import HANG_SECONDS, Command, warm_context
 from tests.faults.relay import Relay
 from tests.parties import Parties, cli, make_frames
@@ -129,16 +129,16 @@ class Trial(ExitStack):
 
     def _check_folders(self):
         """Every stored file is whole, and each peer has its share of every model."""
-        runs = {model.share.run for model in ModelStore(PartyFolder(self.root / "bank")).all()}
+        runs = {model.part.run for model in ModelStore(PartyFolder(self.root / "bank")).all()}
         for peer in PEERS:
-            held = {share.run for share in ShareStore(PartyFolder(self.root / peer), "bank").all()}
+            held = {share.run for share in PartStore(PartyFolder(self.root / peer), "bank").all()}
             assert runs <= held, f"{peer} lacks its share of a model"
 
     def result(self):
         if self._task == "predict":
             return (self.root / "scores.csv").read_text()
-        share = ModelStore(PartyFolder(self.root / "bank")).load("m").share
-        theirs = [ShareStore(PartyFolder(self.root / peer), "bank").load(share.run).lookup for peer in PEERS]
+        share = ModelStore(PartyFolder(self.root / "bank")).load("m").part
+        theirs = [PartStore(PartyFolder(self.root / peer), "bank").load(share.run).lookup for peer in PEERS]
         return share.history, [part.model_dump() for part in (share.forest, share.lookup, *theirs)]
 
 

@@ -23,10 +23,10 @@ from benchmarks.parties import SECUREBOOST
 from benchmarks.shapes import LABEL, Shape, write_shape
 from numba import cuda, types
 
+from secureboost.compute.engines import hold_key
 from secureboost.crypto.paillier import words
-from secureboost.crypto.paillier.cuda import card, kernels
+from secureboost.crypto.paillier.cuda import device, kernels
 from secureboost.crypto.paillier.cuda.evaluator import CudaEvaluator
-from secureboost.crypto.paillier.key_holder import KeyHolder
 from secureboost.crypto.paillier.layout import Layout
 from secureboost.crypto.paillier.packing import pack_rows
 from secureboost.crypto.paillier.private import PrivateKey, generate_key
@@ -51,7 +51,7 @@ def compile_kernels(scratch: Path) -> bool:
     from cuda.pathfinder import find_nvidia_binary_utility
 
     ptxas, spilled = find_nvidia_binary_utility("ptxas"), 0
-    # Numba asks the current card what to compile a kernel's routines for.
+    # Numba asks the current device what to compile a kernel's routines for.
     target = SimpleNamespace(compute_capability=H100)
     with patch("numba.cuda.dispatcher.get_current_device", return_value=target):
         for name, signature in SIGNATURES.items():
@@ -70,7 +70,7 @@ def time_encryption(key: PrivateKey, rows: int) -> tuple[float, bytes]:
     """From gradients to the bytes for the wire, with the randomness. Also returns the ciphertexts."""
     layout, slots = Layout(2048, rows, 1, 1), np.zeros((rows, 1), np.int32)
     pairs = np.random.default_rng(0).integers(-(1 << 30), 1 << 30, (rows, 1, 2))
-    with closing(KeyHolder("cuda", key, os.cpu_count() or 1)) as holder:
+    with closing(hold_key("cuda", key, os.cpu_count() or 1)) as holder:
         # The first upload compiles the kernels and builds the tables.
         for _ in range(2):
             started = time.perf_counter()
@@ -107,7 +107,7 @@ def time_addition(key: PrivateKey, data: bytes, calls: int = 10) -> float:
 
 
 def time_trees(scratch: Path, rows: int) -> float:
-    """Two processes over TLS, sharing the card. The median leaves out the tree that compiles the kernels."""
+    """Two processes over TLS, sharing the device. The median leaves out the tree that compiles the kernels."""
     active, passive = write_shape(Shape("GPU", rows, 10, FEATURES), scratch, scratch)
     command = [*SECUREBOOST, "simulate", f"--active={active}", f"--passive={passive}", f"--out={scratch}"]
     command += ["--id=id", f"--label={LABEL}", f"--max-depth={DEPTH}", "--n-estimators=3", "--engine=cuda"]
@@ -145,7 +145,7 @@ def main() -> int:
         if compile_only:
             return not compile_kernels(Path(scratch))
         try:
-            card.check_card()
+            device.check_device()
         except InputError as error:
             sys.exit(str(error))
         return not check_on_card(Path(scratch))

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from secureboost.active.observer import Observer
+from secureboost.audit.trials import Findings, audit_files
 from secureboost.options import ExampleOptions, TrainingOptions
-from secureboost.report.audit.trials import Findings, audit_files
 
 # The file, its label, and how many of its first features are the active party's.
 DATA = {

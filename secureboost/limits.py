@@ -20,7 +20,7 @@ ROUTE_BITS = 1 << 24
 # A stability index of fewer rows would say more about those people than about the population.
 MIN_DRIFT_ROWS = 100
 MIN_TRAINING_ROWS = 2
-# Online scores that share their round trips, and model versions that a service keeps ready for them.
+# Online scores that go in one round trip, and model versions that a service keeps ready for them.
 ONLINE_IDS = 64
 ONLINE_MODELS = 32
 # For one model version.

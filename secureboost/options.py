@@ -5,14 +5,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any
 
 from secureboost import limits
 from secureboost.boosting.options import BoostingOptions, check_options, option
-from secureboost.crypto.paillier.choices import ENGINES, Scheduler, check_scheduler
+from secureboost.compute.settings import ENGINES, Scheduler, check_scheduler
 from secureboost.errors import InputError
+from secureboost.protocol.modes import DEFAULT_MODE, MODES, mode_named
 
-Mode = Literal["blind", "classic", "rl"]
 _JOINS = ("inner", "left")
 _RETRY_SECONDS, _RETRY_HELP = 120.0, "How long to wait for a peer that drops out before stopping."
 
@@ -40,16 +40,14 @@ class Compute:
         return Scheduler(self.scheduler, party, self.scheduler_ca, self.scheduler_cert, self.scheduler_key)
 
     def without_cluster(self) -> "Compute":
-        """What another party on this machine may share of these choices."""
+        """What another party on this machine may copy of these choices."""
         return Compute(engine=self.engine, threads=self.threads)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TrainingOptions(Compute, BoostingOptions):
     mode: str = option(
-        "blind",
-        "blind hides from passive parties which rows share a node. classic (the paper) and rl (its first "
-        "tree local) are faster, but show it, and with it much about the labels.",
+        DEFAULT_MODE.name, "; ".join(f"{mode.name} {mode.summary}" for mode in MODES.values()) + "."
     )
     key_bits: int = option(2048, f"Paillier key size: {' or '.join(map(str, limits.KEY_SIZES))}.")
     join: str = option("inner", "inner keeps rows that every peer has; left keeps all, with gaps as missing.")
@@ -58,7 +56,7 @@ class TrainingOptions(Compute, BoostingOptions):
     )
     features: Sequence[str] | None = option(None, "Use only these: own columns, and peers' as PEER.ALIAS.")
     drop: Sequence[str] | None = option(None, "Leave these out: own columns, and peers' as PEER.ALIAS.")
-    validation_fraction: float = option(0.0, "Share of the rows held out, and scored each round.")
+    validation_fraction: float = option(0.0, "Fraction of the rows held out, and scored each round.")
     retry_seconds: float = option(_RETRY_SECONDS, _RETRY_HELP)
 
 
@@ -105,7 +103,7 @@ class ScoreScale:
 
 
 def model_options(options: TrainingOptions) -> dict[str, Any]:
-    """The options that a manifest records and a resumed run must share, as JSON values."""
+    """The options that a manifest records and a resumed run must repeat, as JSON values."""
     own_choices = {"retry_seconds", *(field.name for field in fields(Compute))}
     values = {
         field.name: getattr(options, field.name)
@@ -123,21 +121,21 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
 
 
 def check_compute(compute: Compute) -> None:
-    check_choice("engine", compute.engine, ENGINES)
+    check_choice("engine", compute.engine, list(ENGINES))
     check_scheduler(compute.scheduler, compute.scheduler_ca, compute.scheduler_cert, compute.scheduler_key)
     if compute.threads is not None and not 1 <= compute.threads <= limits.MAX_THREADS:
         raise InputError(f"threads must be from 1 to {limits.MAX_THREADS}, not {compute.threads}.")
 
 
 def check_prediction_options(options: PredictionOptions) -> None:
-    check_choice("mode", options.mode, get_args(Mode))
+    mode_named(options.mode)
     check_choice("join", options.join or "inner", _JOINS)
 
 
 def check_training_options(options: TrainingOptions) -> None:
     check_options(options)
     check_compute(options)
-    check_choice("mode", options.mode, get_args(Mode))
+    mode_named(options.mode)
     check_choice("key_bits", options.key_bits, limits.KEY_SIZES)
     check_choice("join", options.join, _JOINS)
     if not 0 <= options.validation_fraction < 1:

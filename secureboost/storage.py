@@ -17,11 +17,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from secureboost.errors import InputError
 
 
-class Record(BaseModel):
+class StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True, ser_json_inf_nan="constants")
 
 
-class Versioned(Record):
+class Versioned(StrictModel):
     """The top record of a stored file."""
 
     format_version: Literal[1] = 1
@@ -32,9 +32,8 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 @contextmanager
-def atomic_file(path: Path, *, replace: bool = True) -> Iterator[IO[bytes]]:
-    """A file that only its owner can read. Without `replace`, an existing one raises FileExistsError."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+def atomic_file(path: Path, *, replace: bool = True, mode: int = 0o600) -> Iterator[IO[bytes]]:
+    """By default only its owner can read it. Without `replace`, an existing one raises FileExistsError."""
     with writing(path):
         descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp")
         try:
@@ -42,6 +41,7 @@ def atomic_file(path: Path, *, replace: bool = True) -> Iterator[IO[bytes]]:
                 yield file
                 file.flush()
                 os.fsync(file)
+            Path(name).chmod(mode)
             (os.replace if replace else os.link)(name, path)
         finally:
             Path(name).unlink(missing_ok=True)
@@ -68,6 +68,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_bytes(path: Path, data: bytes, *, replace: bool = True) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with atomic_file(path, replace=replace) as file:
         file.write(data)
 
@@ -82,6 +83,7 @@ def read_record(path: Path, kind: type[Stored]) -> Stored:
 
 
 def write_archive(path: Path, record: Versioned, arrays: Arrays) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     text = np.frombuffer(record.model_dump_json().encode(), np.uint8)
     # Ctrl-C strikes only the main thread. Inside zipfile it would turn into a ValueError about open handles.
     with atomic_file(path) as file, ThreadPoolExecutor(1) as thread:

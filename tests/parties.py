@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from secureboost.api.processes import address_of, serving
+from secureboost.api.simulation import address_of, serving
 from secureboost.cli import make_app
 from secureboost.options import Compute
 from secureboost.party.folder import PartyFolder

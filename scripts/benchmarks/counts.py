@@ -13,10 +13,11 @@ from benchmarks.parties import DATASET, MODEL, make_folders
 from benchmarks.results import Facts
 from benchmarks.rivals import MODES, TREES
 from benchmarks.shapes import LABEL, SHAPES, Shape
-from secureboost.active.federation.peers import PeerData
+from secureboost.active.connection import PeerData
+from secureboost.active.examples import read_examples
 from secureboost.active.observer import Observer
-from secureboost.active.training.examples import read_examples
-from secureboost.active.training.trainer import make_job, train
+from secureboost.active.training.job import make_job
+from secureboost.active.training.trainer import train
 from secureboost.crypto.paillier.native.ring import Ring
 from secureboost.crypto.paillier.native.speed import kernel_path, measure_speed
 from secureboost.options import Compute, ExampleOptions, TrainingOptions

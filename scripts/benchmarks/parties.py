@@ -14,8 +14,7 @@ import numpy as np
 from benchmarks.results import Facts
 from benchmarks.shapes import LABEL
 from benchmarks.watch import Watched, watch
-from secureboost.api.processes import address_of
-from secureboost.api.simulation import ACTIVE, Simulation
+from secureboost.api.simulation import ACTIVE, Simulation, address_of
 from secureboost.party.folder import PartyFolder
 from secureboost.party.trust import trust
 

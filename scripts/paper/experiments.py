@@ -8,7 +8,7 @@ from sklearn import metrics
 from sklearn.ensemble import GradientBoostingClassifier
 
 from secureboost import SecureBoostClassifier, simulate
-from secureboost.report.audit.purity import leaf_purity
+from secureboost.audit.label_guessing import leaf_purity
 
 # The file, its label, and how many of its first features the active party holds.
 CREDIT = {
@@ -72,7 +72,7 @@ def time(folder, results):
                 for mode in TIMED_MODES:
                     options = SETTINGS | {"max_depth": size["depth"], "n_estimators": TIMED_TREES}
                     model = SecureBoostClassifier(federation, mode=mode, **options)
-                    costs = model.fit(table.iloc[:, ::2], labels[: size["rows"]]).model_.share.costs
+                    costs = model.fit(table.iloc[:, ::2], labels[: size["rows"]]).model_.part.costs
                     results.save(f"time/{swept}/{value}/{mode}", {"seconds": np.mean(costs.tree_seconds)})
 
 

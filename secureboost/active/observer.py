@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from secureboost.boosting.seams import HistogramSource
+    from secureboost.boosting.interfaces import HistogramSource
 
 
 class Observer:

@@ -11,7 +11,7 @@ from secureboost.data import write_table
 ID, LABEL = "customer", "default"
 _CUSTOMERS = 8_000
 _COVERAGE = 0.9
-_TEST_SHARE = 0.25
+_TEST_FRACTION = 0.25
 _NOTE = "MADE-UP.txt"
 
 Columns = dict[str, NDArray[Any]]
@@ -27,7 +27,7 @@ def write_demo_files(folder: Path) -> dict[str, Path]:
     tables = _tables(random)
     ids = np.char.add("C", np.char.zfill(np.arange(_CUSTOMERS).astype(str), 6))
     rows = {name: random.permutation(_CUSTOMERS)[: int(_COVERAGE * _CUSTOMERS)] for name in tables}
-    rows["bank_test"], rows["bank"] = np.split(rows["bank"], [int(_TEST_SHARE * len(rows["bank"]))])
+    rows["bank_test"], rows["bank"] = np.split(rows["bank"], [int(_TEST_FRACTION * len(rows["bank"]))])
     tables["bank_test"] = tables["bank"]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _NOTE).write_text("`secureboost demo` made these customers up, and may write them again.\n")

@@ -14,21 +14,34 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from secureboost.active.models import housekeeping, leaving, points
-from secureboost.active.models.model import Model, ModelStore
+from secureboost.active.labels import check_event, event_pair, order_classes
+from secureboost.active.models.lease import Lease, save_as
+from secureboost.active.models.model import Model
+from secureboost.active.models.scorecard import check_points, own_curves, to_points
+from secureboost.active.models.store import ModelStore
 from secureboost.active.scoring import evaluation, explanation
 from secureboost.active.scoring.prediction import Batch
-from secureboost.active.training.labels import check_event, event_pair, order_classes
-from secureboost.active.training.trainer import make_job, train
-from secureboost.api.classes import codes_of, distinct_classes, name_of, values_of
-from secureboost.api.examples import Part, label_values, row_weights, stacked_examples
-from secureboost.api.frames import Warner, as_table, row_numbers
+from secureboost.active.training.job import make_job
+from secureboost.active.training.trainer import train
+from secureboost.api.inputs import (
+    Part,
+    WarningObserver,
+    as_table,
+    codes_of,
+    distinct_classes,
+    label_values,
+    name_of,
+    row_numbers,
+    row_weights,
+    stacked_examples,
+    values_of,
+)
 from secureboost.api.party import Federation
 from secureboost.arrays import Float64s
 from secureboost.data import frame_table
 from secureboost.errors import InputError
 from secureboost.options import PredictionOptions, ScoreScale, TrainingOptions, check_choice
-from secureboost.party.handover import CurvePoint
+from secureboost.protocol.handover import CurvePoint
 
 
 @dataclass(eq=False, repr=False)
@@ -66,8 +79,8 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
                 parts.append(Part(frame_table(frame, id_columns, "eval_set"), labels, *more))
         examples = stacked_examples(parts, self._class_names(y, base))
         options = TrainingOptions(**{each.name: getattr(self, each.name) for each in fields(TrainingOptions)})
-        lease = housekeeping.Lease(folder)
-        job = make_job(folder, examples, self.federation.peers, lease.name, options, Warner(), base)
+        lease = Lease(folder)
+        job = make_job(folder, examples, self.federation.peers, lease.name, options, WarningObserver(), base)
         self._adopt(train(job), lease, y)
         self._event_named: bool = self.positive_class is not None or (
             base is not None and getattr(continue_from, "_event_named", True)
@@ -78,8 +91,8 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
     def save(self, name: str) -> str:
         """Keep the model, as the next version of `name`. Returns `NAME@VERSION`."""
         self._check_event()
-        self.model_: Model = housekeeping.save_as(self.federation.folder, self._model, name)
-        self._lease: housekeeping.Lease | None = None
+        self.model_: Model = save_as(self.federation.folder, self._model, name)
+        self._lease: Lease | None = None
         self.federation.sweep()
         return str(self.model_)
 
@@ -87,7 +100,7 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
     def load(cls, federation: Federation, model: str) -> Self:
         """A stored model, `NAME` or `NAME@3`, with the parameters that trained it."""
         stored = cls._checked(ModelStore(federation.folder).load(model))
-        options: dict[str, Any] = stored.share.options
+        options: dict[str, Any] = stored.part.options
         estimator = cls(federation, **options)
         estimator._adopt(stored, None, None)
         estimator._event_named = True
@@ -105,7 +118,7 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
         """Metrics and deciles, also for each value of X's column `by`."""
         batch = self._batch(X, base_margin)
         table = batch.table
-        labels = label_values(y, table, batch.model.share.class_names)
+        labels = label_values(y, table, batch.model.part.class_names)
         weights = row_weights(sample_weight, table)
         return evaluation.evaluate(batch, labels, weights, table.text(by) if by else None)
 
@@ -119,11 +132,11 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
     def curves(self, **scale: float) -> list[CurvePoint]:
         """An additive model's curves for this party's features."""
         self._check_event()
-        return leaving.own_curves(self._model, ScoreScale(**scale))
+        return own_curves(self._model, ScoreScale(**scale))
 
     def evals_result(self) -> dict[str, dict[str, list[float]]]:
         """The metric after each round, for "train" and perhaps "validation"."""
-        history = ((key.partition("-"), values) for key, values in self._model.share.history.items())
+        history = ((key.partition("-"), values) for key, values in self._model.part.history.items())
         return {rows: {metric: list(values)} for (rows, _, metric), values in history}
 
     @property
@@ -155,7 +168,7 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
 
     def _check_event(self) -> None:
         """Points, reasons and a stored model's scores would be upside down if the order of classes misled."""
-        names = self._model.share.class_names
+        names = self._model.part.class_names
         if len(names) != 2 or self._event_named or event_pair(names):
             return
         if self.positive_class is None or name_of(self.positive_class).casefold() != names[1].casefold():
@@ -167,12 +180,12 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def _checked(cls, model: Model) -> Model:
-        if bool(model.share.class_names) != issubclass(cls, ClassifierMixin):
-            other = "SecureBoostClassifier" if model.share.class_names else "SecureBoostRegressor"
+        if bool(model.part.class_names) != issubclass(cls, ClassifierMixin):
+            other = "SecureBoostClassifier" if model.part.class_names else "SecureBoostRegressor"
             raise InputError(f"{model} is a model for {other}.")
         return model
 
-    def _adopt(self, model: Model, lease: housekeeping.Lease | None, y: Any) -> None:
+    def _adopt(self, model: Model, lease: Lease | None, y: Any) -> None:
         self.model_, self._lease = model, lease
 
     def _base(self, continue_from: "_Estimator | str | None") -> Model | None:
@@ -187,7 +200,9 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
             base_margin = row_numbers(base_margin, table, "base_margin", model.forest.outputs)
         # The training mode is no reason to show peers the paths of new rows.
         options = PredictionOptions(join=self.join, retry_seconds=self.retry_seconds)
-        return Batch(federation.folder, model, table, federation.peers, options, Warner(), base_margin)
+        return Batch(
+            federation.folder, model, table, federation.peers, options, WarningObserver(), base_margin
+        )
 
     def _margins(self, X: Any, base_margin: Any) -> Float64s:
         margins = self._batch(X, base_margin).predict().margins
@@ -223,13 +238,13 @@ class SecureBoostClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         """A column for each of `classes_`."""
         values = self._batch(X, base_margin).predict().values
         by_code = np.hstack([1 - values, values]) if values.shape[1] == 1 else values
-        return by_code[:, codes_of(self.classes_, self._model.share.class_names)]
+        return by_code[:, codes_of(self.classes_, self._model.part.class_names)]
 
     def predict(self, X: Any, *, base_margin: Any = None, output_margin: bool = False) -> NDArray[Any]:
         """If a row has no prediction, the array holds objects, and None for it."""
         if output_margin:
             margins = self._margins(X, base_margin)
-            codes = codes_of(self.classes_, self._model.share.class_names)
+            codes = codes_of(self.classes_, self._model.part.class_names)
             return margins if margins.ndim == 1 else margins[:, codes]
         probabilities = self.predict_proba(X, base_margin=base_margin)
         classes, empty = self.classes_[probabilities.argmax(axis=1)], np.isnan(probabilities[:, 0])
@@ -238,24 +253,24 @@ class SecureBoostClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def predict_points(self, X: Any, *, base_margin: Any = None, **scale: float) -> Float64s:
         """Scorecard points, on the scale of `base_points`, `base_odds` and `pdo`."""
         self._check_event()
-        points.check_points(self._model, chosen := ScoreScale(**scale))
-        return points.to_points(self._batch(X, base_margin).predict().values[:, 0], chosen)
+        check_points(self._model, chosen := ScoreScale(**scale))
+        return to_points(self._batch(X, base_margin).predict().values[:, 0], chosen)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy, over the rows that have a prediction."""
         return self.evaluate(X, y, sample_weight=sample_weight).metrics["accuracy"]
 
-    def _adopt(self, model: Model, lease: housekeeping.Lease | None, y: Any) -> None:
+    def _adopt(self, model: Model, lease: Lease | None, y: Any) -> None:
         super()._adopt(model, lease, y)
-        names = model.share.class_names
+        names = model.part.class_names
         given = np.unique(column_or_1d(y)) if y is not None else np.empty(0)
         self.classes_ = given if len(given) == len(names) else np.sort(values_of(names))
 
     def _class_names(self, y: Any, base: Model | None) -> list[str]:
         positive = None if self.positive_class is None else name_of(self.positive_class)
         if base:
-            check_event(base.share.class_names, positive)
-            return base.share.class_names
+            check_event(base.part.class_names, positive)
+            return base.part.class_names
         names = [name_of(value) for value in distinct_classes(y)[0]]
         if len({name.casefold() for name in names}) < len(names):
             raise InputError("y has classes that differ only in letter case. Merge or rename them.")

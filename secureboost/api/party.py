@@ -8,24 +8,29 @@ from typing import Any, Self
 
 import numpy as np
 
-from secureboost.active.federation.alignment import align
-from secureboost.active.federation.peers import PeerData, parse_peers
-from secureboost.active.models import housekeeping, leaving
-from secureboost.active.models.model import Model, ModelStore
+from secureboost.active.connection import PeerData, align, parse_peers
+from secureboost.active.examples import examples_of
+from secureboost.active.models.export import export
+from secureboost.active.models.lease import sweep
+from secureboost.active.models.model import Model
+from secureboost.active.models.scorecard import hand_curves
+from secureboost.active.models.store import Listed, ModelStore, delete, list_models, make_current
 from secureboost.active.training import screening
 from secureboost.active.training.cross_validation import CrossValidation, cross_validate
-from secureboost.active.training.examples import examples_of
-from secureboost.active.training.trainer import make_job
-from secureboost.api.frames import Warner, as_table
+from secureboost.active.training.job import make_job
+from secureboost.api import pickles
+from secureboost.api.inputs import WarningObserver, as_table
 from secureboost.arrays import Bools
 from secureboost.errors import InputError
 from secureboost.options import ExampleOptions, ScoreScale, ScreenOptions, TrainingOptions
 from secureboost.party.folder import PartyFolder
-from secureboost.party.handover import CurvePoint
 from secureboost.party.trust import target
 from secureboost.passive import holdings
+from secureboost.protocol.handover import CurvePoint
 
 AnyPath = str | PathLike[str]
+# Every pickle that holds a federation or an estimator imports this module first.
+pickles.admit_version_1()
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,7 @@ class Federation:
 
     def sweep(self) -> None:
         """Delete, on all parties, the unsaved models of estimators that no longer exist."""
-        housekeeping.sweep(self.folder, [peer.name for peer in self.peers])
+        sweep(self.folder, [peer.name for peer in self.peers])
 
     def columns(self) -> list[screening.Offered]:
         return screening.offered_columns(self.folder, self.peers)
@@ -68,20 +73,22 @@ class Federation:
     def common(self, data: Any) -> Bools:
         """For each row, whether every peer has its id."""
         table = as_table(data, self.id_columns, "the frame")
-        return np.isin(np.arange(table.rows), align(self.folder, table, self.peers, Warner())[0])
+        return np.isin(np.arange(table.rows), align(self.folder, table, self.peers, WarningObserver())[0])
 
     def screen(self, data: Any, label: str, **options: Any) -> screening.Screening:
         """Takes the options of `secureboost screen`."""
         chosen = screening.screening_options(ScreenOptions(**options))
         examples = examples_of(as_table(data, self.id_columns, "the frame"), label, ExampleOptions(), chosen)
-        return screening.screen(self.folder, examples, self.peers, chosen, Warner())
+        return screening.screen(self.folder, examples, self.peers, chosen, WarningObserver())
 
     def cross_validate(self, data: Any, label: str, folds: int = 5, **options: Any) -> CrossValidation:
         """Takes the options of `secureboost cv`."""
         parts = {each.name: options.pop(each.name) for each in fields(ExampleOptions) if each.name in options}
         chosen, table = TrainingOptions(**options), as_table(data, self.id_columns, "the frame")
         examples = examples_of(table, label, ExampleOptions(**parts), chosen)
-        return cross_validate(make_job(self.folder, examples, self.peers, "cv", chosen, Warner()), folds)
+        return cross_validate(
+            make_job(self.folder, examples, self.peers, "cv", chosen, WarningObserver()), folds
+        )
 
 
 @dataclass(frozen=True)
@@ -108,30 +115,30 @@ class Party:
             target(federation.folder, peer.name)
         return federation
 
-    def models(self) -> list[housekeeping.Listed]:
-        return housekeeping.list_models(self.folder)
+    def models(self) -> list[Listed]:
+        return list_models(self.folder)
 
     def make_current(self, model: str) -> None:
-        housekeeping.make_current(self.folder, model)
+        make_current(self.folder, model)
 
     def delete(self, model: str, *, here_only: bool = False) -> None:
         """On all parties. `NAME@all` is every version."""
-        housekeeping.delete(self.folder, model, here_only=here_only)
+        delete(self.folder, model, here_only=here_only)
 
     def export(self, model: str, shares: Sequence[AnyPath], out: AnyPath) -> None:
         """Write XGBoost's model file, from the file that each peer has handed over."""
-        leaving.export(self._load(model), [Path(share) for share in shares], Path(out))
+        export(self._load(model), list(map(Path, shares)), Path(out))
 
     def hand_curves(self, model: str, peer: str, out: AnyPath, **scale: float) -> None:
         """Write the file from which a peer reads an additive model's curves for its own features."""
-        leaving.hand_curves(self.folder, self._load(model), peer, ScoreScale(**scale), Path(out))
+        hand_curves(self.folder, self._load(model), peer, ScoreScale(**scale), Path(out))
 
-    def shares(self) -> list[holdings.Holding]:
+    def shares(self) -> list[holdings.ListedPart]:
         """What this party holds of its peers' models."""
         return holdings.holdings(self.folder)
 
     def hand_over(self, model: str, peer: str, out: AnyPath) -> None:
-        """Write this party's share of a peer's model, given by name or by run."""
+        """Write this party's part of a peer's model, given by name or by run."""
         holdings.hand_over(self.folder, peer, model, Path(out))
 
     def read_curves(self, file: AnyPath) -> list[CurvePoint]:

@@ -1,35 +1,37 @@
 """A federation on one machine: a process, a folder and a key for each party, and mutual TLS between them."""
 
 import re
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from secureboost import limits
-from secureboost.active.federation.peers import PeerData
+from secureboost.active.connection import PeerData
 from secureboost.api.party import Federation, id_columns_of
-from secureboost.api.processes import address_of, serving
 from secureboost.compiled import load_numba
 from secureboost.data import frame_table
 from secureboost.data.names import NoColumnError
 from secureboost.data.writing import copy_to_parquet
-from secureboost.errors import InputError
-from secureboost.options import Compute, Mode, check_compute
+from secureboost.errors import InputError, SecureBoostError
+from secureboost.options import Compute, check_compute
 from secureboost.party.config import checked_name, is_name
 from secureboost.party.folder import PartyFolder
 from secureboost.party.trust import trust
-from secureboost.passive.sharing import share
+from secureboost.passive.grants import grant_table
+from secureboost.protocol.modes import MODES
 
 ACTIVE = "active"
 TRAINING_DATASET = "train"
 _NO_QUOTA = 2**62
 # One person holds all the files here, so there is nobody to protect them from.
 _OPEN_TERMS = {
-    "modes": list(get_args(Mode)),
+    "modes": list(MODES),
     "max_trees": limits.MAX_ROUNDS * limits.MAX_CLASSES,
     "max_depth": limits.MAX_DEPTH,
     "max_bins": limits.MAX_BINS,
@@ -38,6 +40,8 @@ _OPEN_TERMS = {
     "max_ids": _NO_QUOTA,
     "max_routed_rows": _NO_QUOTA,
 }
+
+_STOP_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -54,12 +58,12 @@ class Simulation:
         encoding: str = "utf-8",
         publish_names: bool = False,
     ) -> list[PeerData]:
-        """Have each passive party share its file, whole."""
+        """Have each passive party offer its file, whole."""
         for folder, file in zip(self.passive.values(), files, strict=True):
             with folder.editing() as config:
                 # An earlier simulation in this folder may have shared other columns.
                 config.get("datasets", {}).pop(dataset, None)
-            share(
+            grant_table(
                 folder,
                 dataset,
                 file,
@@ -164,3 +168,39 @@ def _as_file(data: Any, id_columns: Sequence[str], name: str, folder: PartyFolde
         file := folder.path / "table.parquet", frame_table(data, id_columns, f"the frame of {name}")
     )
     return file
+
+
+@contextmanager
+def serving(folder: Path, compute: Compute) -> Iterator["subprocess.Popen[str]"]:
+    """The child ends when its standard input closes, which happens however this process ends."""
+    choices = [
+        f"--{field.name.replace('_', '-')}={value}"
+        for field in fields(Compute)
+        if (value := getattr(compute, field.name)) is not None
+    ]
+    # -P keeps the user's own files from shadowing modules.
+    command = [sys.executable, "-P", "-m", "secureboost", "serve", str(folder), "--listen=127.0.0.1:0"]
+    with subprocess.Popen(
+        [*command, "--simulated", *choices],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        # Ctrl-C is for the parent, which then stops its children.
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            try:
+                process.wait(_STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+def address_of(process: "subprocess.Popen[str]", name: str) -> str:
+    """Wait until the service listens."""
+    assert process.stdout
+    if not (address := process.stdout.readline().strip()):
+        raise SecureBoostError(f"The service of {name} did not start; its message is above.")
+    return address

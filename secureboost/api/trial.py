@@ -1,22 +1,26 @@
-"""Training and scoring on files, with every party simulated."""
+"""Training and scoring on files with every party simulated, as `simulate` and `demo` do."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from secureboost.active.examples import Examples, read_examples
+from secureboost.active.labels import labels_as_trained
 from secureboost.active.observer import Observer
-from secureboost.active.scoring.prediction import Batch, Prediction
-from secureboost.active.scoring.results import measure, write_predictions
-from secureboost.active.training.examples import Examples
-from secureboost.active.training.labels import labels_as_trained
-from secureboost.active.training.trainer import make_job, train
-from secureboost.api.simulation import TRAINING_DATASET, Simulation, passive_id_columns
-from secureboost.data import read_table
+from secureboost.active.scoring.prediction import Batch, Prediction, measure, write_predictions
+from secureboost.active.training.job import make_job
+from secureboost.active.training.trainer import train
+from secureboost.api.demo_data import ID, LABEL, write_demo_files
+from secureboost.api.simulation import TRAINING_DATASET, Simulation, passive_id_columns, start_parties
+from secureboost.data import Table, read_table
 from secureboost.data.names import has_columns
 from secureboost.errors import InputError
-from secureboost.options import PredictionOptions, TrainingOptions
+from secureboost.options import ExampleOptions, PredictionOptions, TrainingOptions
+from secureboost.party.folder import PartyFolder
 
 MODEL = "model"
+
+_PEERS = ("telco", "shop")
 
 
 @dataclass(frozen=True)
@@ -61,12 +65,34 @@ def run_trial(
     asked = PredictionOptions(mode=options.mode, retry_seconds=options.retry_seconds)
     prediction = Batch(parties.active, model, test, test_peers, asked, observer).predict()
     write_predictions(out, test, prediction)
-    metrics = dict(model.share.metrics)
-    if files.test_active and has_columns(test.columns, [model.share.label]):
+    metrics = dict(model.part.metrics)
+    if files.test_active and has_columns(test.columns, [model.part.label]):
         try:
             metrics["test"] = measure(
-                prediction, labels_as_trained(test, model.share.label, model.share.class_names).values
+                prediction, labels_as_trained(test, model.part.label, model.part.class_names).values
             )
         except InputError as error:
             observer.say(f"The test rows have no metrics: {error}")
     return Trial(prediction, metrics)
+
+
+@dataclass(frozen=True)
+class Demo:
+    """The bank's folder holds the joint model, and one of its own columns alone."""
+
+    bank: PartyFolder
+    test: Table
+    prediction: Prediction
+    mode: str
+
+
+def run_demo(out: Path, observer: Observer) -> Demo:
+    options = TrainingOptions(objective="binary:logistic", validation_fraction=0.15, retry_seconds=0)
+    observer.say("A bank, a telecom and a shop train a model on made-up customers, each in its own process.")
+    with start_parties(out, _PEERS, options.without_cluster()) as parties:
+        files = write_demo_files(out / "data")
+        examples = read_examples(files["bank"], [ID], LABEL, ExampleOptions(), options, "utf-8")
+        offered = TrialFiles([files[name] for name in _PEERS], files["bank_test"], publish_names=True)
+        trial = run_trial(parties, examples, offered, options, out / "predictions.csv", observer)
+    train(make_job(parties.active, examples, [], "alone", options, Observer()))
+    return Demo(parties.active, read_table(files["bank_test"], [ID]), trial.prediction, options.mode)

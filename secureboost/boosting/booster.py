@@ -1,21 +1,24 @@
-"""The training loop. All its state is in `Progress`, so a run can stop after any round and go on later."""
+"""The loop over rounds, and one round of any ensemble. All state is in `Progress`, so a run can resume."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from secureboost.arrays import Float64s
-from secureboost.boosting.ensembles import grow_round, make_rules, sample_features, sample_rows
+from secureboost.arrays import Bools, Float64s, Int32s, Int64s
+from secureboost.boosting.constraints import Constraints
 from secureboost.boosting.forest import Forest
-from secureboost.boosting.grower import Rules
+from secureboost.boosting.grower import Grower, PooledFeatures, Rules, quantise
+from secureboost.boosting.interfaces import Feature, HistogramSource, Recorder
 from secureboost.boosting.metrics import HIGHER_IS_BETTER, score
 from secureboost.boosting.objectives import Objective, make_objective
 from secureboost.boosting.options import BoostingOptions, check_options
-from secureboost.boosting.pooled import PooledFeatures
-from secureboost.boosting.seams import Feature, HistogramSource, Recorder
+from secureboost.boosting.splitting import Penalties
 from secureboost.boosting.targets import Targets
+from secureboost.boosting.tree import Tree
 from secureboost.errors import InputError
+
+XGBOOST_LEAST_GAIN = 1e-6
 
 
 @dataclass
@@ -115,17 +118,34 @@ def _add_round(
     recorders: Sequence[Recorder],
     progress: Progress,
 ) -> tuple[Forest, Float64s]:
+    """Sample, take gradients, grow a tree for each output, and add its leaves to the margins.
+
+    The ensembles differ only in what the grower fits and in the leaves' weights.
+    """
     options, forest, margins = objective.options, progress.forest, progress.margins
     # Two streams, so that the features drawn, which peers see, say nothing of the row mask.
     for_features, for_rows = np.random.default_rng([options.random_state, forest.rounds]).spawn(2)
     offered = sum(len(source.features) for source in sources)
     pooled = PooledFeatures(sources, sample_features(options, offered, for_features))
     pooled.check_size(forest.outputs, options.max_depth)
-    sample = sample_rows(options, targets, for_rows)
+    rows, weights = sample_rows(options, targets, for_rows)
+
     origin = np.broadcast_to(forest.base_margin, margins.shape) if forest.averaged else margins
-    trees, steps = grow_round(
-        objective, rules, pooled, recorders, len(forest.trees), targets.labels, origin, sample
-    )
+    labels = targets.labels.compress(rows)
+    g, h = objective.gradients(labels, origin.compress(rows, axis=0), weights)
+    curvature = h
+    if options.ensemble == "gbdt":  # Least squares on the gradient; the hessians only set the leaves.
+        weights = objective.row_weights(labels, weights)
+        curvature = np.broadcast_to(1.0 if weights is None else weights[:, None], h.shape)
+
+    trees, leaves = Grower(rules, pooled, recorders, quantise(g, curvature, rows)).grow(len(forest.trees))
+    for output, tree in enumerate(trees):
+        steps = tree.weight
+        if options.ensemble == "gbdt":
+            steps = _newton_steps(objective, tree, leaves[output][rows], g[:, output], h[:, output])
+        trees[output] = replace(tree, weight=steps if options.averages else steps * options.learning_rate)
+
+    steps = np.stack([tree.weight.take(at) for tree, at in zip(trees, leaves, strict=True)], axis=1)
     forest = replace(forest, trees=(*forest.trees, *trees))
     if forest.averaged:
         steps = (origin + steps - margins) / forest.rounds
@@ -155,3 +175,49 @@ def _best_round(objective: Objective, rounds: int, history: dict[str, list[float
         return rounds
     best = np.argmax(values) if objective.metric in HIGHER_IS_BETTER else np.argmin(values)
     return rounds - len(values) + int(best) + 1
+
+
+def make_rules(objective: Objective, features: Sequence[Feature]) -> Rules:
+    options = objective.options
+    if options.ensemble in ("boosting", "additive"):
+        penalties = Penalties(
+            options.reg_lambda,
+            options.reg_alpha,
+            objective.max_delta_step,
+            options.min_child_weight,
+            max(options.gamma, XGBOOST_LEAST_GAIN),
+            bool(options.monotone_constraints),
+        )
+    else:
+        penalties = Penalties(min_child_weight=options.min_child_weight, least_gain=options.gamma)
+    constraints = Constraints(options, features)
+    return Rules(options.max_depth, options.max_leaves, penalties, constraints, options.averages)
+
+
+def sample_features(options: BoostingOptions, features: int, random: np.random.Generator) -> Int64s:
+    count = max(1, int(options.colsample_bytree * features + 1e-9))
+    return np.sort(random.permutation(features)[:count])
+
+
+def sample_rows(
+    options: BoostingOptions, targets: Targets, random: np.random.Generator
+) -> tuple[Bools, Float64s | None]:
+    """Return which rows this round fits, and the weights of those. Masked rows draw no random number."""
+    rows, weights = targets.train.copy(), targets.weights
+    if options.ensemble == "forest":  # The bootstrap, with each row's count drawn on its own.
+        draws = np.zeros(len(rows))
+        draws[rows] = random.poisson(options.subsample, np.count_nonzero(rows))
+        rows, weights = draws > 0, draws if weights is None else draws * weights
+    elif options.subsample < 1:
+        rows[targets.train] = random.random(np.count_nonzero(rows)) < options.subsample
+    return rows, None if weights is None else weights[rows]
+
+
+def _newton_steps(objective: Objective, tree: Tree, leaves: Int32s, g: Float64s, h: Float64s) -> Float64s:
+    """Friedman's step for each node (Greedy Function Approximation, 2001)."""
+    sums = np.array([np.bincount(leaves, values, len(tree.weight)) for values in (g, h)], np.float64)
+    for node, parent in reversed(list(enumerate(tree.parents()))[1:]):
+        sums[:, parent] += sums[:, node]
+    if objective.name == "multi:softprob":  # His (K - 1) / K, without XGBoost's doubling of the hessian.
+        sums[0] *= 2 * (objective.classes - 1) / objective.classes
+    return Penalties(max_delta_step=objective.max_delta_step).weight(*sums)

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from secureboost.arrays import Float64s, Int64s
-from secureboost.boosting.seams import Feature, Split
+from secureboost.boosting.interfaces import Feature, Split
 
 # XGBoost's defaults for max_cat_to_onehot and max_cat_threshold.
 FEWEST_CATEGORIES_TO_SORT = 4

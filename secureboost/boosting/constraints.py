@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from secureboost.arrays import Bools, Int32s
+from secureboost.boosting.interfaces import Feature
 from secureboost.boosting.options import BoostingOptions
-from secureboost.boosting.seams import Feature
 from secureboost.errors import InputError
 
 

@@ -1,4 +1,4 @@
-"""Merging every party's share into XGBoost's JSON model format."""
+"""Merging every party's part into XGBoost's JSON model format."""
 
 import json
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ import numpy as np
 
 from secureboost.boosting.binning import LARGEST_FLOAT32, FeatureBins
 from secureboost.boosting.forest import Forest
+from secureboost.boosting.interfaces import Split
 from secureboost.boosting.lookup import LookupTable
 from secureboost.boosting.objectives import HALF_LOGIT, LINKS, LOG, LOGIT, SOFTMAX
-from secureboost.boosting.seams import Split
 from secureboost.boosting.tree import Tree
 from secureboost.errors import InputError
 
@@ -26,7 +26,7 @@ def to_xgboost(forest: Forest, tables: Sequence[LookupTable], names: Sequence[st
     A text feature is given to XGBoost as its bin: the attribute `categories` lists each one's coding.
     The features in the attribute `dates` are given as days since 1970.
     """
-    _check_shares(forest, tables)
+    _check_parts(forest, tables)
     names = [name.translate(NAME_CHARACTERS) for name in names]
     if not len(set(names)) == len(names) == len(forest.features):
         raise InputError("XGBoost needs a distinct name for each feature. Prefix each with its party's name.")
@@ -59,19 +59,19 @@ def to_xgboost(forest: Forest, tables: Sequence[LookupTable], names: Sequence[st
     return {"learner": learner, "version": FORMAT_VERSION}
 
 
-def _check_shares(forest: Forest, tables: Sequence[LookupTable]) -> None:
+def _check_parts(forest: Forest, tables: Sequence[LookupTable]) -> None:
     for feature in forest.features:
         offered = tables[feature.party].features if feature.party < len(tables) else []
         if not 0 <= feature.index < len(offered) or offered[feature.index].bins != feature.bins:
             raise InputError(
-                f"Party {feature.party}'s share is missing, or has other features than the model."
+                f"Party {feature.party}'s part is missing, or has other features than the model."
             )
     flat = forest.flat
     for node in np.flatnonzero(flat.record >= 0):
         records, record = tables[flat.party[node]].records, flat.record[node]
         found = [(tree, depth, split.feature) for tree, depth, split in records[record : record + 1]]
         if found != [(flat.tree[node], flat.depth[node], forest.features[flat.feature[node]].index)]:
-            raise InputError(f"Party {flat.party[node]}'s share comes from another model.")
+            raise InputError(f"Party {flat.party[node]}'s part comes from another model.")
 
 
 def _codings(names: Sequence[str], bins: Sequence[FeatureBins]) -> dict[str, Any]:

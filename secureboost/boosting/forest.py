@@ -1,4 +1,4 @@
-"""The active party's share of a model."""
+"""The active party's part of a model."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,10 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from secureboost import limits
 from secureboost.arrays import Bools, Float64s, Int64s
-from secureboost.boosting.flat import FlatTrees
+from secureboost.boosting.interfaces import Feature, most_records
 from secureboost.boosting.objectives import LINKS, output_count, transform
-from secureboost.boosting.seams import Feature, most_records
-from secureboost.boosting.tree import StoredTree, Tree
+from secureboost.boosting.tree import FlatTrees, StoredTree, Tree
 
 
 class StoredForest(BaseModel):

@@ -10,25 +10,100 @@ from functools import partial
 
 import numpy as np
 
+from secureboost import limits
 from secureboost.arrays import Bools, Float64s, Int32s, Int64s
 from secureboost.boosting.candidates import Candidates, with_decoys
 from secureboost.boosting.constraints import Constraints
-from secureboost.boosting.gradients import Gradients
-from secureboost.boosting.pooled import PooledFeatures
-from secureboost.boosting.routing import InconsistentPartyError, ask
-from secureboost.boosting.seams import Level, Questions, Recorder, Split
+from secureboost.boosting.interfaces import (
+    HistogramSource,
+    InconsistentPartyError,
+    Level,
+    Recorder,
+    RoutingRequest,
+    Split,
+    ask,
+    slots_at,
+)
 from secureboost.boosting.splitting import Nodes, Penalties, find_splits
-from secureboost.boosting.threads import concurrently
 from secureboost.boosting.tree import Tree
 from secureboost.compiled import compiled
+from secureboost.compute.threads import concurrently
+from secureboost.errors import InputError
 
 # Nodes times candidates searched at once, which bounds memory and stays near the cache.
 SEARCH_CELLS = 1 << 16
 
+FRACTION_BITS = 30
+
+
+class PooledFeatures:
+    """`sampled` holds ascending positions among all the sources' features, end to end."""
+
+    def __init__(self, sources: Sequence[HistogramSource], sampled: Int64s) -> None:
+        self.sampled = sampled
+        self.features = []
+        self._sources = []
+        start = 0
+        for source in sources:
+            offered = source.features
+            positions = (sampled[(sampled >= start) & (sampled < start + len(offered))] - start).astype(
+                np.int32
+            )
+            if len(positions):
+                features = [offered[position] for position in positions]
+                self.features += features
+                self._sources.append((source, positions, features))
+            start += len(offered)
+
+    def check_size(self, outputs: int, max_depth: int) -> None:
+        for _, _, features in self._sources:
+            cells = outputs * slots_at(max_depth - 1) * sum(feature.bins for feature in features)
+            if cells > limits.MAX_LEVEL_CELLS:
+                raise InputError(
+                    f"The deepest level would need {cells:,} sums of one party; the most is "
+                    f"{limits.MAX_LEVEL_CELLS:,}. Lower max_depth, max_bin or colsample_bytree."
+                )
+
+    def histograms(self, level: Level, outputs: Int64s, slots: Int64s) -> Int64s:
+        """Ask every source for the whole level; return (len(slots), cells, 2) for the given slots."""
+        calls = [partial(source.histograms, level, positions) for source, positions, _ in self._sources]
+        parts = concurrently(calls)
+        for part, (_, _, features) in zip(parts, self._sources, strict=True):
+            cells = sum(feature.bins for feature in features)
+            if part.shape != (level.slots.shape[1], level.slot_count, cells, 2):
+                raise InconsistentPartyError(features[0].party, "gave the wrong number of sums")
+        return np.concatenate([part[outputs, slots] for part in parts], axis=1)
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """`integers` is (rows, outputs, 2), at most 2**30 in size; times `units`, (outputs, 2), it is g, h."""
+
+    integers: Int64s
+    units: Float64s
+
+
+def quantise(g: Float64s, h: Float64s, rows: Bools) -> Gradients:
+    """Scale each output's g and h by a power of two. They cover the true `rows`; the others get zeros."""
+    integers = np.zeros((len(rows), g.shape[1], 2), np.int64)
+    units = np.empty((g.shape[1], 2))
+    places = slice(None) if rows.all() else np.flatnonzero(rows)
+    for output, part in np.ndindex(units.shape):
+        values = (g, h)[part][:, output]
+        largest = np.abs(values).max(initial=0)
+        if not largest < 1e100:  # Also false for NaN. The limit leaves room to square a sum.
+            raise InputError(
+                "The gradients are no longer finite. Lower learning_rate, set max_delta_step, "
+                "or check the objective function."
+            )
+        units[output, part] = np.ldexp(1.0, np.frexp(max(largest, 1e-100))[1] - FRACTION_BITS)
+        integers[places, output, part] = np.rint(values / units[output, part])
+    return Gradients(integers, units)
+
 
 @dataclass(frozen=True)
 class Rules:
-    """What shapes every tree of a run. With `split_alike`, a round's trees share their splits."""
+    """What shapes every tree of a run. With `split_alike`, a round's trees have the same splits."""
 
     max_depth: int
     max_leaves: int
@@ -109,15 +184,15 @@ class Grower:
         return children.ravel(), histograms.reshape(-1, *summed.shape[1:])
 
     def _search(self, depth: int, nodes: Int64s, histograms: Int64s) -> list[Choice]:
-        voters = self._outputs if self._rules.split_alike else 1
-        grid = np.arange(len(nodes)).reshape(voters, len(nodes) // voters)
-        step = max(1, SEARCH_CELLS // (voters * len(self._candidates)))
+        tied = self._outputs if self._rules.split_alike else 1
+        grid = np.arange(len(nodes)).reshape(tied, len(nodes) // tied)
+        step = max(1, SEARCH_CELLS // (tied * len(self._candidates)))
         batches = [grid[:, start : start + step] for start in range(0, grid.shape[1], step)]
         choices = [choice for at in batches for choice in self._choose(depth, nodes[at], histograms[at])]
         return sorted(choices, key=lambda choice: choice.node)
 
     def _choose(self, depth: int, nodes: Int64s, histograms: Int64s) -> list[Choice]:
-        """`nodes` is (voters, nodes)."""
+        """`nodes` is (tied, nodes)."""
         rules, sampled = self._rules, self._pooled.sampled
         outputs, places = np.divmod(nodes, self._places)
         ancestors = (nodes - places)[0, :, None] + (places[0, :, None] >> np.arange(1, depth + 1))
@@ -193,12 +268,12 @@ class Grower:
 
     def _route(self, depth: int, parents: Int64s, groups: dict[int, Int32s]) -> None:
         """Move rows to the children, and check that those sent left add up to the winning sums."""
-        questions = {party: self._questions(depth, parents, party, *groups[party].T) for party in groups}
+        request = {party: self._request(depth, parents, party, *groups[party].T) for party in groups}
         answers = concurrently(
-            [partial(ask, self._recorders[party], party, asked) for party, asked in questions.items()]
+            [partial(ask, self._recorders[party], party, asked) for party, asked in request.items()]
         )
         goes_left = np.zeros(self._at.shape, np.bool_)
-        for (party, asked), answer in zip(questions.items(), answers, strict=True):
+        for (party, asked), answer in zip(request.items(), answers, strict=True):
             goes_left[groups[party][:, 0]] |= answer & (asked.choices >= 0)
         lefts = self._children(parents)[:, 0]
         moves = np.repeat(np.arange(len(self._gain), dtype=np.int32)[:, None], 2, axis=1)
@@ -210,13 +285,13 @@ class Grower:
             fault = "routed rows that do not add up to the sums it gave for the split"
             raise InconsistentPartyError(int(self._party[wrong[0]]), fault)
 
-    def _questions(
+    def _request(
         self, depth: int, parents: Int64s, party: int, outputs: Int32s, firsts: Int32s, counts: Int32s
-    ) -> Questions:
+    ) -> RoutingRequest:
         owned = parents[self._party[parents] == party]
         choice_of = np.full(len(self._gain), -1, np.int16)
         choice_of[owned] = self._record[owned] - firsts[np.searchsorted(outputs, owned // self._places)]
-        return Questions(depth, firsts.copy(), counts.copy(), choice_of.take(self._at[outputs]))
+        return RoutingRequest(depth, firsts.copy(), counts.copy(), choice_of.take(self._at[outputs]))
 
     def _weights(self, nodes: Int64s) -> Float64s:
         g, h = (self._totals[nodes] * self._gradients.units[nodes // self._places]).T

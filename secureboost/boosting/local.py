@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from secureboost.arrays import Bools, Int32s, Int64s, UInt16s
+from secureboost.boosting.interfaces import Feature, Level, RoutingRequest, Split
 from secureboost.boosting.lookup import LookupTable
-from secureboost.boosting.seams import Feature, Level, Questions, Split
-from secureboost.boosting.threads import concurrently
 from secureboost.compiled import compiled
+from secureboost.compute.threads import concurrently
 
 # A block's gradients stay in the first-level cache while every feature passes over them.
 BLOCK_ROWS = 1024
@@ -42,8 +42,8 @@ class LocalFeatures:
     def record(self, tree: int, depth: int, splits: Sequence[Split]) -> int:
         return self.table.add(tree, depth, splits)
 
-    def route(self, questions: Questions) -> Bools:
-        return self.table.route(self.binned, questions)
+    def route(self, request: RoutingRequest) -> Bools:
+        return self.table.route(self.binned, request)
 
 
 def level_totals(level: Level) -> Int64s:
@@ -64,12 +64,12 @@ def _sum_level(level: Level, binned: UInt16s, sampled: Int32s, bins: Int64s, thr
     features, offsets = np.array(sampled, np.int32), np.cumsum(bins) - bins
     sums = np.zeros((outputs, level.slot_count, bins.sum(), 2), np.int64)
     parts = max(1, min(threads, len(features), level.slots.size * len(features) // ADDITIONS_PER_THREAD))
-    shares = zip(np.array_split(features, parts), np.array_split(offsets, parts), strict=True)
+    pieces = zip(np.array_split(features, parts), np.array_split(offsets, parts), strict=True)
     members = np.empty((parts, BLOCK_ROWS, 4), np.int64)
     concurrently(
         [
-            partial(_add_rows, gradients, slots, binned, *share, scratch, sums.reshape(-1), sums.shape[1:3])
-            for share, scratch in zip(shares, members, strict=True)
+            partial(_add_rows, gradients, slots, binned, *piece, scratch, sums.reshape(-1), sums.shape[1:3])
+            for piece, scratch in zip(pieces, members, strict=True)
         ]
     )
     return sums

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from secureboost import limits
 from secureboost.arrays import Bools, Int16s, Int32s, UInt16s
 from secureboost.boosting.binning import FeatureBins
-from secureboost.boosting.seams import Questions, Split, most_records
+from secureboost.boosting.interfaces import RoutingRequest, Split, most_records
 from secureboost.compiled import compiled
 from secureboost.errors import ProtocolError
 
@@ -84,7 +84,7 @@ class LookupTable:
 
     def goes_left(self, binned: UInt16s, firsts: Int32s, counts: Int32s) -> Bools:
         """Return (counts.sum(), rows): every listed record's direction for every row."""
-        self._check_question(binned, firsts, counts)
+        self._check_request(binned, firsts, counts)
         ends = np.cumsum(counts)
         records = np.arange(counts.sum()) + np.repeat(firsts - ends + counts, counts)
         bins = np.ascontiguousarray(binned[self._feature_of[records]], np.uint16)
@@ -92,19 +92,19 @@ class LookupTable:
         _read_sides(self._sides[records], bins, left)
         return left
 
-    def route(self, binned: UInt16s, questions: Questions) -> Bools:
+    def route(self, binned: UInt16s, request: RoutingRequest) -> Bools:
         """Return (groups, rows), as `Router.route` does."""
-        firsts, counts = questions.firsts, questions.counts
-        self._check_question(binned, firsts, counts)
+        firsts, counts = request.firsts, request.counts
+        self._check_request(binned, firsts, counts)
         left = np.zeros((len(firsts), binned.shape[1]), np.bool_)
-        if questions.choices.shape != left.shape or not _follow_choices(
+        if request.choices.shape != left.shape or not _follow_choices(
             self._feature_of,
             self._sides,
             # Each kernel sees one type of array, so it is compiled once.
             np.require(binned, np.uint16, ["C", "W"]),
             np.array(firsts, np.int32),
             np.array(counts, np.int32),
-            np.require(questions.choices, np.int16, ["C", "W"]),
+            np.require(request.choices, np.int16, ["C", "W"]),
             left,
         ):
             raise ProtocolError("The choices do not fit the rows and records asked about.")
@@ -133,7 +133,7 @@ class LookupTable:
             if not _divides(split.left_bins, self.features[split.feature]):
                 raise ProtocolError("A split's bins are neither a threshold nor a set of categories.")
 
-    def _check_question(self, binned: UInt16s, firsts: Int32s, counts: Int32s) -> None:
+    def _check_request(self, binned: UInt16s, firsts: Int32s, counts: Int32s) -> None:
         if len(binned) != len(self.features):
             raise ValueError("the binned rows do not have the lookup table's features")
         if not self.is_group(firsts, counts):

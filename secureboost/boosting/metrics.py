@@ -1,13 +1,16 @@
-"""Weighted metrics in NumPy alone: importing scikit-learn would cost each command a second.
+"""Weighted metrics of predictions, which are (rows, outputs): values or probabilities.
 
-Predictions are (rows, outputs): a value, the positive class's probability, or each class's.
+scikit-learn computes them, and is imported only then. The plain means that every round takes stay in NumPy,
+where they cost a tenth of what its checks of the input do.
 """
 
-from collections.abc import Callable
+import math
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 
-from secureboost.arrays import Float64s, Int64s
+from secureboost.arrays import Bools, Float64s, Int64s
 from secureboost.boosting.objectives import default_metric
 from secureboost.boosting.options import CLASS_METRICS
 
@@ -27,18 +30,29 @@ def score(
     """
     weights = np.ones(len(labels)) if weights is None else weights
     if not weights.sum() > 0:
-        return float("nan")
-    if metric in _ONE_AGAINST_REST:
+        return math.nan
+    if metric.endswith("deviance"):
+        power = {"poisson-deviance": 1, "gamma-deviance": 2, "tweedie-deviance": tweedie_power}[metric]
+        try:
+            return float(
+                _sklearn().mean_tweedie_deviance(
+                    labels, predictions[:, 0], sample_weight=weights, power=power
+                )
+            )
+        except ValueError:  # A label is outside the support.
+            return math.nan
+    if metric in ("auc", "ks", "f1"):
         scores = _chosen_indicators(predictions) if metric == "f1" else predictions
         columns = {1: 0} if scores.shape[1] == 1 else {code: code for code in np.unique(labels).astype(int)}
-        each = [
-            _ONE_AGAINST_REST[metric](
-                weights * (labels == code), weights * (labels != code), scores[:, column]
+        return float(
+            np.mean(
+                [
+                    _one_against_rest(metric, labels == code, scores[:, at], weights)
+                    for code, at in columns.items()
+                ]
             )
-            for code, column in columns.items()
-        ]
-        return float(np.mean(each))
-    mean = float(np.average(_row_values(metric, labels, predictions, tweedie_power), weights=weights))
+        )
+    mean = float(np.average(_row_values(metric, labels, predictions), weights=weights))
     return mean**0.5 if metric == "rmse" else mean
 
 
@@ -68,7 +82,7 @@ def _chosen_indicators(predictions: Float64s) -> Float64s:
     return np.equal.outer(chosen_classes(predictions), codes).astype(np.float64)
 
 
-def _row_values(metric: str, labels: Float64s, predictions: Float64s, tweedie_power: float) -> Float64s:
+def _row_values(metric: str, labels: Float64s, predictions: Float64s) -> Float64s:
     first = predictions[:, 0]
     if metric == "accuracy":
         return np.asarray(chosen_classes(predictions) == labels, np.float64)
@@ -78,48 +92,23 @@ def _row_values(metric: str, labels: Float64s, predictions: Float64s, tweedie_po
         else:
             likelihoods = predictions[np.arange(len(labels)), labels.astype(np.intp)]
         return np.asarray(-np.log(np.maximum(likelihoods, np.finfo(np.float64).eps)))
-    if metric in ("rmse", "mae"):
-        return (first - labels) ** 2 if metric == "rmse" else np.abs(first - labels)
-    power = {"poisson-deviance": 1, "gamma-deviance": 2, "tweedie-deviance": tweedie_power}[metric]
-    with np.errstate(divide="ignore", invalid="ignore"):  # A label outside the support gives NaN.
-        return 2 * _half_deviances(labels, first, power)
+    return (first - labels) ** 2 if metric == "rmse" else np.abs(first - labels)
 
 
-def _half_deviances(y: Float64s, means: Float64s, power: float) -> Float64s:
-    if power == 1:
-        return y * np.log(np.where(y == 0, 1, y / means)) - y + means
-    if power == 2:
-        return np.log(means / y) + y / means - 1
-    one, two = 1 - power, 2 - power
-    return y**two / (one * two) - y * means**one / one + means**two / two
-
-
-def roc_curve(positives: Float64s, negatives: Float64s, scores: Float64s) -> tuple[Float64s, Float64s]:
+def roc_curve(events: Bools, scores: Float64s, weights: Float64s | None = None) -> tuple[Float64s, Float64s]:
     """Return the true and false positive rates at each distinct threshold, from the highest."""
-    order = np.argsort(-scores)
-    last_of_ties = np.append(np.diff(scores[order]) != 0, True)
-    true, false = (np.append(0, np.cumsum(side[order])[last_of_ties]) for side in (positives, negatives))
-    with np.errstate(invalid="ignore"):
-        return true / true[-1], false / false[-1]
+    false, true, _ = _sklearn().roc_curve(events, scores, sample_weight=weights, drop_intermediate=False)
+    return true, false
 
 
-def _auc(positives: Float64s, negatives: Float64s, scores: Float64s) -> float:
-    true, false = roc_curve(positives, negatives, scores)
-    return float(np.sum(np.diff(false) * (true[1:] + true[:-1])) / 2)
+def _one_against_rest(metric: str, events: Bools, scores: Float64s, weights: Float64s) -> float:
+    if metric == "f1":
+        return float(_sklearn().f1_score(events, scores > 0, sample_weight=weights, zero_division=0))
+    if not (weights[events].any() and weights[~events].any()):
+        return math.nan
+    true, false = roc_curve(events, scores, weights)
+    return float(np.trapezoid(true, false) if metric == "auc" else np.abs(true - false).max())
 
 
-def _ks(positives: Float64s, negatives: Float64s, scores: Float64s) -> float:
-    true, false = roc_curve(positives, negatives, scores)
-    return float(np.abs(true - false).max())
-
-
-def _f1(positives: Float64s, negatives: Float64s, chosen: Float64s) -> float:
-    actual_and_chosen = positives.sum() + np.sum((positives + negatives) * chosen)
-    return float(2 * np.sum(positives * chosen) / actual_and_chosen) if actual_and_chosen else 0.0
-
-
-_ONE_AGAINST_REST: dict[str, Callable[[Float64s, Float64s, Float64s], float]] = {
-    "auc": _auc,
-    "ks": _ks,
-    "f1": _f1,
-}
+def _sklearn() -> Any:
+    return import_module("sklearn.metrics")

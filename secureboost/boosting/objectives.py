@@ -36,7 +36,7 @@ def _softmax(margins: Float64s) -> Float64s:
 
 
 @dataclass(frozen=True)
-class Link:
+class LinkFunction:
     """`predict` maps margins into (least, most); `margin` is its inverse."""
 
     predict: Callable[[Float64s], Float64s]
@@ -45,12 +45,14 @@ class Link:
     most: float = np.inf
 
 
-IDENTITY = Link(np.array, np.array)
-LOGIT = Link(_sigmoid, _logit, 0, 1)
-HALF_LOGIT = Link(lambda margins: _sigmoid(2 * margins), lambda shares: _logit(shares) / 2, 0, 1)
-SOFTMAX = Link(_softmax, lambda shares: np.log(shares) - np.log(shares).mean(), 0, 1)
-LOG = Link(np.exp, np.log, 0)
-SHARES = Link(lambda margins: np.clip(margins, 0, 1), np.array, 0, 1)
+IDENTITY = LinkFunction(np.array, np.array)
+LOGIT = LinkFunction(_sigmoid, _logit, 0, 1)
+HALF_LOGIT = LinkFunction(
+    lambda margins: _sigmoid(2 * margins), lambda fractions: _logit(fractions) / 2, 0, 1
+)
+SOFTMAX = LinkFunction(_softmax, lambda fractions: np.log(fractions) - np.log(fractions).mean(), 0, 1)
+LOG = LinkFunction(np.exp, np.log, 0)
+FRACTIONS = LinkFunction(lambda margins: np.clip(margins, 0, 1), np.array, 0, 1)
 
 # By the name that a model stores. "gini" is a forest's or a CART tree's squared error on class indicators.
 LINKS = {
@@ -62,7 +64,7 @@ LINKS = {
     "reg:tweedie": LOG,
     "reg:gamma": LOG,
     "reg:pseudohubererror": IDENTITY,
-    "gini": SHARES,
+    "gini": FRACTIONS,
     "custom": IDENTITY,
     "custom:logistic": LOGIT,
     "custom:softprob": SOFTMAX,
@@ -145,7 +147,7 @@ class Objective:
         mean = np.average(self._targets(labels), axis=0, weights=self.row_weights(labels, weights))
         if link is SOFTMAX:
             return link.margin(mean + LEAST_MEAN)
-        if link is SHARES:
+        if link is FRACTIONS:
             return link.margin(mean)
         return link.margin(np.clip(mean, link.least + LEAST_MEAN, link.most - LEAST_MEAN))
 
@@ -253,7 +255,7 @@ def make_objective(options: BoostingOptions, classes: int) -> Objective:
     if options.scale_pos_weight != 1 and classes != 2:
         raise InputError("scale_pos_weight needs a label with two classes. Use sample weights instead.")
     if options.monotone_constraints and classes > 2 and options.averages:
-        raise InputError("The shares of three or more classes cannot all be monotone. Use boosting.")
+        raise InputError("The fractions of three or more classes cannot all be monotone. Use boosting.")
     needs_log_link = objective.metric.endswith("deviance")
     if (objective.metric in CLASS_METRICS) != bool(classes) or (needs_log_link and link is not LOG):
         raise InputError(f"eval_metric {objective.metric} does not suit {objective.name}. Choose another.")

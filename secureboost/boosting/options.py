@@ -53,8 +53,8 @@ class BoostingOptions:
         None, "Largest leaf weight before shrinking; 0 for no limit. Default: 0.7 for count:poisson, else 0."
     )
     max_leaves: int = option(0, "Most leaves of a tree, grown level by level; 0 for no limit.")
-    subsample: float = option(1.0, "Share of the rows drawn for each round (with replacement for forest).")
-    colsample_bytree: float = option(1.0, "Share of all parties' features drawn for each round.")
+    subsample: float = option(1.0, "Fraction of the rows drawn for each round (with replacement for forest).")
+    colsample_bytree: float = option(1.0, "Fraction of all parties' features drawn for each round.")
     base_score: float | None = option(None, "The prediction before any tree. Default: from the labels.")
     scale_pos_weight: float = option(1.0, "Multiplies the weight of the positive one of two classes.")
     tweedie_variance_power: float = option(1.5, "For reg:tweedie: from 1 (Poisson) to below 2 (gamma).")

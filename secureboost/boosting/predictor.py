@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from secureboost.arrays import Bools, Float64s, Int16s, Int32s
-from secureboost.boosting.flat import FlatTrees, Groups
 from secureboost.boosting.forest import Forest
-from secureboost.boosting.routing import ask_all
-from secureboost.boosting.seams import Questions, Router
+from secureboost.boosting.interfaces import Router, RoutingRequest, ask_all
+from secureboost.boosting.tree import FlatTrees, Groups
 from secureboost.compiled import compiled
 
 # Trees times rows in one pass, at about 7 bytes each.
@@ -18,11 +17,11 @@ BATCH_CELLS = 1 << 25
 def infer(flat: FlatTrees, routers: Sequence[Router], rows: int) -> Int32s:
     """Return (trees, rows): the leaf that each row reaches, in `flat`'s numbering.
 
-    Every party is asked about all its records and all rows, so the questions' shape hides the paths.
+    Every party is asked about all its records and all rows, so the request' shape hides the paths.
     """
     at = np.repeat(flat.roots[:, None], rows, axis=1)
     for depth, level in enumerate(flat.levels):
-        asked = {groups.party: _questions(flat, groups, depth, at) for groups in level}
+        asked = {groups.party: _request(flat, groups, depth, at) for groups in level}
         for groups, goes_left in zip(level, ask_all(routers, asked, rows), strict=True):
             _descend(at, groups.trees, asked[groups.party].choices, goes_left, flat.left)
     return at
@@ -74,10 +73,10 @@ def _batches(forest: Forest, routers: Sequence[Router], rows: int) -> Iterator[t
         yield flat, infer(flat, routers, rows)
 
 
-def _questions(flat: FlatTrees, groups: Groups, depth: int, at: Int32s) -> Questions:
+def _request(flat: FlatTrees, groups: Groups, depth: int, at: Int32s) -> RoutingRequest:
     choices = np.empty((len(groups.trees), at.shape[1]), np.int16)
     _choose(at, groups.trees, groups.party, flat.party, flat.choice, choices)
-    return Questions(depth, groups.firsts, groups.counts, choices)
+    return RoutingRequest(depth, groups.firsts, groups.counts, choices)
 
 
 @compiled

@@ -43,11 +43,11 @@ class Penalties:
 
 @dataclass(frozen=True)
 class Nodes:
-    """Nodes to split. Along the axis of `voters` lie trees that must split alike; usually there is one.
+    """Nodes to split. Along the axis of `outputs` lie trees that must split alike; usually there is one.
 
-    histograms: (2, voters, nodes, cells) and totals: (2, voters, nodes), integer sums of g and h
-    units: (2, voters, nodes, 1), what one of those integers is worth
-    bounds: (2, voters, nodes, 1), the least and most weight that monotone constraints allow
+    histograms: (2, outputs, nodes, cells) and totals: (2, outputs, nodes), integer sums of g and h
+    units: (2, outputs, nodes, 1), what one of those integers is worth
+    bounds: (2, outputs, nodes, 1), the least and most weight that monotone constraints allow
     allowed: (nodes, features), by the interaction constraints
     """
 
@@ -60,7 +60,7 @@ class Nodes:
 
 @dataclass(frozen=True)
 class BestSplits:
-    """By node; the gain is -inf where no split is worth making. `left` is (2, voters, nodes)."""
+    """By node; the gain is -inf where no split is worth making. `left` is (2, outputs, nodes)."""
 
     gain: Float64s
     candidate: Int64s
@@ -95,6 +95,6 @@ def find_splits(nodes: Nodes, candidates: Candidates, penalties: Penalties, sign
 
 def _cell_weights(nodes: Nodes, penalties: Penalties) -> Float64s:
     """(nodes, cells): each bin's weight as a leaf, in the tree of the class most enriched at the node."""
-    voter = np.argmin(nodes.totals[0] * nodes.units[0, :, :, 0], axis=0)
-    each = np.arange(len(voter))
-    return penalties.weight(*(nodes.histograms[:, voter, each] * nodes.units[:, voter, each]))
+    output = np.argmin(nodes.totals[0] * nodes.units[0, :, :, 0], axis=0)
+    each = np.arange(len(output))
+    return penalties.weight(*(nodes.histograms[:, output, each] * nodes.units[:, output, each]))

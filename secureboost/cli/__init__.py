@@ -1,4 +1,4 @@
-"""The `secureboost` executable: one module for each verb.
+"""The `secureboost` executable: the verb NAME is the function `NAME_command` in one of its modules.
 
 A verb imports what it needs when it runs, so that `--help` and the quick verbs load no numerical library.
 """
@@ -19,6 +19,7 @@ from secureboost.cli.output import printable
 from secureboost.cli.pages import VERBS, Verb, Verbs
 from secureboost.errors import SecureBoostError
 
+_MODULES = ("trials", "party", "grants", "training", "scoring", "models", "services", "remote")
 _INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _EXIT_SECONDS = 1.0
@@ -37,9 +38,10 @@ def make_app() -> typer.Typer:
         rich_markup_mode=None,
     )
     app.callback()(_own_options)
+    groups = [import_module(f"{__name__}.{name}") for name in _MODULES]
+    commands = {name: value for group in groups for name, value in vars(group).items()}
     for verb in chain(*VERBS.values()):
-        command = import_module(f"{__name__}.{verb}").command
-        if isinstance(command, typer.Typer):
+        if isinstance(command := commands[f"{verb}_command"], typer.Typer):
             app.add_typer(command, name=verb)
         else:
             app.command(verb, cls=Verb)(command)

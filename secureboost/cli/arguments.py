@@ -1,4 +1,4 @@
-"""Arguments that several verbs share, and command-line options made from a dataclass's fields."""
+"""Arguments that several verbs take, and command-line options made from a dataclass's fields."""
 
 import csv
 import functools
@@ -56,7 +56,7 @@ Terms = Annotated[
 
 
 @dataclass
-class Scoring:
+class ScoringArguments:
     """What every verb that scores a file is told."""
 
     folder: Folder

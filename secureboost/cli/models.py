@@ -1,13 +1,24 @@
+"""The verbs that work on stored models."""
+
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from secureboost.cli.arguments import Folder, Json
+from secureboost.cli.arguments import (
+    Folder,
+    Json,
+    ModelName,
+    check_json_output,
+    check_table_output,
+    expand_options,
+)
 from secureboost.cli.output import records, records_text, say, show
 from secureboost.errors import InputError
+from secureboost.options import ScoreScale
 
 
-def command(
+def models_command(
     folder: Folder,
     model: Annotated[
         str | None, Argument(metavar="[MODEL]", help="NAME or NAME@3, to show it. Default: list them all.")
@@ -18,13 +29,12 @@ def command(
     ] = False,
     here_only: Annotated[bool, Option("--here-only", help="Delete without telling the peers.")] = False,
     peer: Annotated[
-        str | None, Option("--with", metavar="PEER", help="Show this party's share of that peer's model.")
+        str | None, Option("--with", metavar="PEER", help="Show this party's part of that peer's model.")
     ] = None,
     as_json: Json = False,
 ) -> None:
     """List, show or delete models, or choose the current version."""
-    from secureboost.active.models.housekeeping import delete, list_models, make_current
-    from secureboost.active.models.model import ModelStore
+    from secureboost.active.models.store import ModelStore, delete, list_models, make_current
     from secureboost.cli.summaries import model_summary
     from secureboost.party.folder import PartyFolder
     from secureboost.passive.holdings import column_use, holdings
@@ -49,3 +59,77 @@ def command(
         show(as_json, {"current": str(chosen)}, f"{chosen.name} means {chosen}, until it is trained again.")
     else:
         show(as_json, *model_summary(ModelStore(party).load(model), party.config.name))
+
+
+@expand_options
+def curves_command(
+    folder: Folder,
+    scale: ScoreScale,
+    name: Annotated[str | None, Option("--model", metavar="NAME", help="An additive model.")] = None,
+    peer: Annotated[
+        str | None, Option("--for", metavar="PEER", help="Write that peer's curves to --out, for it to read.")
+    ] = None,
+    handed: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="Read what the active party wrote with --for.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Where to write. Default: show them.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Read an additive model's curves for this party's features."""
+    from secureboost.active.models.scorecard import hand_curves, own_curves
+    from secureboost.active.models.store import ModelStore
+    from secureboost.data import write_table
+    from secureboost.party.folder import PartyFolder
+    from secureboost.passive.holdings import handed_curves
+    from secureboost.protocol.handover import CurvePoint
+
+    party = PartyFolder.open(folder)
+    check_table_output(out, handed)
+    if name and peer and out and not handed:
+        check_json_output(out)
+        hand_curves(party, ModelStore(party).load(name), peer, scale, out)
+        return say(f"{out} shows {peer} how each of its features moves the score. Nothing has been sent.")
+    if name and not (peer or handed):
+        points = own_curves(ModelStore(party).load(name), scale)
+    elif handed and not (peer or name):
+        points = handed_curves(party, handed)
+    else:
+        raise InputError("Give --model NAME, or --model NAME --for PEER --out FILE, or --from FILE.")
+    if out:
+        columns = {column: [getattr(point, column) for point in points] for column in CurvePoint._fields}
+        return write_table(out, columns)
+    return show(as_json, {"curves": records(points)}, records_text(points) or "No tree uses these features.")
+
+
+def handover_command(
+    folder: Folder,
+    model: Annotated[str, Argument(metavar="MODEL", help="A model's name, or one run's id.")],
+    peer: Annotated[str, Option("--with", metavar="PEER", help="The active party that trained it.")],
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write the part: a .json file.")],
+) -> None:
+    """Give up this party's part of a model, for an export (passive party)."""
+    from secureboost.party.folder import PartyFolder
+    from secureboost.passive.holdings import hand_over
+
+    check_json_output(out)
+    hand_over(PartyFolder.open(folder), peer, model, out)
+    say(
+        f"{out} holds your column names, bin edges, categories and splits. Nothing has been sent. "
+        f"Once {peer} has it, revoking the model cannot stop its use."
+    )
+
+
+def export_command(
+    folder: Folder,
+    name: ModelName,
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write the model: a .json file.")],
+    parts: Annotated[
+        list[Path] | None, Option("--share", metavar="FILE", help="What a peer handed over; one for each.")
+    ] = None,
+) -> None:
+    """Merge all parties' parts into an XGBoost model file (active party)."""
+    from secureboost.api.party import Party
+
+    check_json_output(out, *parts or ())
+    Party.open(folder).export(name, parts or (), out)
+    say(f"Load it with xgboost.Booster(model_file={str(out)!r}).")

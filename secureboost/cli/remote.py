@@ -31,10 +31,10 @@ if TYPE_CHECKING:
 Job = Annotated[str, Argument(metavar="JOB", help="As `remote train` printed it.")]
 Encoding = Annotated[str | None, Option(help="The encoding of a text file. Default: serve's.")]
 
-command = Typer(no_args_is_help=True, rich_markup_mode=None)
+remote_command = Typer(no_args_is_help=True, rich_markup_mode=None)
 
 
-@command.callback()
+@remote_command.callback()
 def choose_service(
     context: Context,
     address: Annotated[
@@ -54,7 +54,7 @@ def _remote(context: Context) -> "AbstractContextManager[Remote]":
     return open_remote(*context.obj)
 
 
-@command.command(cls=Verb)
+@remote_command.command(cls=Verb)
 @expand_options
 def train(
     context: Context,
@@ -95,7 +95,7 @@ def train(
         follow(context, job, as_json)
 
 
-@command.command(cls=Verb)
+@remote_command.command(cls=Verb)
 def follow(context: Context, job: Job, as_json: Json = False) -> None:
     """Show a training job's progress until it ends."""
     with _remote(context) as remote, Terminal() as terminal:
@@ -103,7 +103,7 @@ def follow(context: Context, job: Job, as_json: Json = False) -> None:
     show(as_json, {"job": job, "model": model}, f"{model} is trained.")
 
 
-@command.command(cls=Verb)
+@remote_command.command(cls=Verb)
 def cancel(context: Context, job: Job) -> None:
     """Stop a training job at the end of its round."""
     with _remote(context) as remote:
@@ -111,7 +111,7 @@ def cancel(context: Context, job: Job) -> None:
     say(f"Job {job} stops when its round ends, unless it has ended already.")
 
 
-@command.command(cls=Verb)
+@remote_command.command(cls=Verb)
 def models(context: Context, as_json: Json = False) -> None:
     """List the stored models."""
     with _remote(context) as remote:
@@ -123,7 +123,7 @@ def models(context: Context, as_json: Json = False) -> None:
     show(as_json, {"models": [dict(zip(header, row, strict=True)) for row in rows]}, table_text(header, rows))
 
 
-@command.command(cls=Verb)
+@remote_command.command(cls=Verb)
 def predict(
     context: Context,
     file: File,

@@ -2,64 +2,63 @@
 
 from typing import Any
 
-from secureboost.active.federation.peers import parse_peers
-from secureboost.active.models.model import Model, ModelStore
+from secureboost.active.connection import parse_peers
+from secureboost.active.models.model import Model
+from secureboost.active.models.store import ModelStore
 from secureboost.active.scoring.evaluation import Evaluation
 from secureboost.active.scoring.explanation import importance
 from secureboost.active.scoring.prediction import Batch, Prediction
-from secureboost.cli.arguments import Scoring
+from secureboost.cli.arguments import ScoringArguments
 from secureboost.cli.output import Terminal, metrics_text, records, records_text, table_text
 from secureboost.data import read_table
 from secureboost.options import PredictionOptions
 from secureboost.party.folder import PartyFolder
 
 
-def read_batch(scoring: Scoring, options: PredictionOptions) -> Batch:
+def read_batch(scoring: ScoringArguments, options: PredictionOptions) -> Batch:
     party = PartyFolder.open(scoring.folder)
     model = ModelStore(party).load(scoring.name)
-    table = read_table(scoring.file, scoring.ids or model.share.id_columns, scoring.encoding)
+    table = read_table(scoring.file, scoring.ids or model.part.id_columns, scoring.encoding)
     return Batch(party, model, table, parse_peers(scoring.peers or ()), options, Terminal())
 
 
 def training_facts(model: Model, engine: str) -> dict[str, Any]:
-    share = model.share
+    part = model.part
     return {
         "model": str(model),
-        "rows": share.rows,
+        "rows": part.rows,
         "rounds": model.forest.rounds,
-        **{name: share.options[name] for name in ("objective", "mode", "key_bits")},
+        **{name: part.options[name] for name in ("objective", "mode", "key_bits")},
         "engine": engine,
-        **share.costs.model_dump(),
-        "metrics": share.metrics,
+        **part.costs.model_dump(),
+        "metrics": part.metrics,
     }
 
 
 def training_text(model: Model) -> str:
-    share = model.share
-    privacy = (
-        f"{share.options['mode']} mode, {share.options['key_bits']}-bit key" if share.peers else "no peers"
-    )
-    trees, seconds = len(model.forest.trees), share.costs.train_seconds
-    return f"{model}: {trees} trees on {share.rows:,} rows in {seconds:.1f} s ({privacy})"
+    part = model.part
+    privacy = f"{part.options['mode']} mode, {part.options['key_bits']}-bit key" if part.peers else "no peers"
+    trees, seconds = len(model.forest.trees), part.costs.train_seconds
+    return f"{model}: {trees} trees on {part.rows:,} rows in {seconds:.1f} s ({privacy})"
 
 
 def model_summary(model: Model, own_name: str) -> tuple[dict[str, Any], str]:
-    share, ranked = model.share, importance(model, own_name)
+    part, ranked = model.part, importance(model, own_name)
     facts = {
         "model": str(model),
-        **{name: getattr(share, name) for name in ("run", "created", "continued_from", "label", "rows")},
+        **{name: getattr(part, name) for name in ("run", "created", "continued_from", "label", "rows")},
         "predicts": model.output_names,
         "rounds": model.forest.rounds,
-        "peers": [f"{peer.name}:{peer.dataset}" for peer in share.peers],
+        "peers": [f"{peer.name}:{peer.dataset}" for peer in part.peers],
     }
     listed = [
         (name, ", ".join(map(str, value)) if isinstance(value, list) else value)
-        for name, value in (facts | share.options).items()
+        for name, value in (facts | part.options).items()
         if value is not None
     ]
-    blocks = [table_text(["model", str(model)], listed[1:]), metrics_text(share.metrics)]
+    blocks = [table_text(["model", str(model)], listed[1:]), metrics_text(part.metrics)]
     blocks += [table_text([by, *rows[0]._fields[1:]], rows) for by, rows in reversed(ranked.items())]
-    details = {"options": share.options, "metrics": share.metrics, "history": share.history}
+    details = {"options": part.options, "metrics": part.metrics, "history": part.history}
     by = {"importance": {by: records(rows) for by, rows in ranked.items()}}
     return facts | details | by, "\n\n".join(blocks)
 

@@ -1,10 +1,8 @@
 """Writing results as CSV, TSV or Parquet."""
 
-import os
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +15,7 @@ from secureboost.data.arrow import Array
 from secureboost.data.files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 from secureboost.data.table import Table
 from secureboost.errors import InputError
+from secureboost.storage import atomic_file
 
 _FORMULA = r"^(?:[\t\r]|[\s\pZ\x00]*[-+=@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}])"
 # Signed numbers and phone numbers name no function and no cell.
@@ -61,17 +60,9 @@ def write_table(path: Path, columns: Mapping[str, Any]) -> None:
 
 
 def _replace(table: Any, path: Path, suffix: str) -> None:
-    draft = path.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
-            _write(table, file, suffix)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    mode = path.stat().st_mode if path.exists() else 0o600
+    with atomic_file(path, mode=mode) as file:
+        _write(table, file, suffix)
 
 
 def _array(column: Any) -> Array:
@@ -91,7 +82,7 @@ def _array(column: Any) -> Array:
     return column
 
 
-def _write(table: Any, file: BinaryIO, suffix: str) -> None:
+def _write(table: Any, file: IO[bytes], suffix: str) -> None:
     if suffix in PARQUET_SUFFIXES:
         from pyarrow.parquet import write_table
 

@@ -4,12 +4,12 @@ import re
 from datetime import date
 from typing import Annotated, Literal, get_args
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, StringConstraints
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, StringConstraints
 
 from secureboost import limits
 from secureboost.errors import InputError
-from secureboost.options import Mode
-from secureboost.storage import Record, Versioned
+from secureboost.protocol.modes import DEFAULT_MODE, mode_named
+from secureboost.storage import StrictModel, Versioned
 
 # Safe as a file name, and free of the separators in PEER:DATASET, PEER.ALIAS and MODEL@VERSION.
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
@@ -29,7 +29,7 @@ def checked_name(text: str, what: str) -> str:
     return text
 
 
-class Grant(Record):
+class Grant(StrictModel):
     """What one peer may do with one data set. The last three limits count over all time."""
 
     columns: list[str]
@@ -39,7 +39,9 @@ class Grant(Record):
     purposes: list[Purpose] = Field(default=list(get_args(Purpose)))
     until: date | None = None
     # The other modes hand this party clues to the peer's labels, so both operators must choose them.
-    modes: list[Mode] = Field(default=["blind"])
+    modes: list[Annotated[str, AfterValidator(lambda name: mode_named(name).name)]] = Field(
+        default=[DEFAULT_MODE.name]
+    )
     min_key_bits: PositiveInt = min(limits.KEY_SIZES)
     max_trees: PositiveInt = 1000
     max_depth: PositiveInt = 8
@@ -50,7 +52,7 @@ class Grant(Record):
     max_routed_rows: Quota = 1_000_000_000
 
 
-class Dataset(Record):
+class Dataset(StrictModel):
     # With `database_env`, the environment variable that holds a database's URL, this names a table there.
     file: str
     database_env: str | None = None
@@ -68,7 +70,7 @@ class Dataset(Record):
         return {column: column if grant.publish_names else self.aliases[column] for column in columns}
 
 
-class Peer(Record):
+class Peer(StrictModel):
     certificates: list[str] = Field(default=[])
     # A CA's certificates, and the DNS name that it certifies for this peer.
     authority: str | None = None
@@ -78,7 +80,7 @@ class Peer(Record):
     revoked_runs: list[str] = Field(default=[])
 
 
-class Client(Record):
+class Client(StrictModel):
     """A caller of the active service, from this party's own organisation."""
 
     token_sha256: str

@@ -15,8 +15,8 @@ from secureboost.data import Table, read_id_list, read_table, sql_table
 from secureboost.errors import InputError
 from secureboost.party.config import Dataset
 from secureboost.party.folder import PartyFolder
-from secureboost.party.identifiers import digests_of
 from secureboost.passive.ledger import Ledger, name_mark
+from secureboost.protocol.alignment import digests_of
 
 _ROWS = Gauge("secureboost_table_rows", "Rows on offer when the table was last read.", ["dataset"])
 _READ_AT = Gauge("secureboost_table_read_timestamp_seconds", "When the table was last read.", ["dataset"])

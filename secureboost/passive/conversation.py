@@ -1,22 +1,25 @@
-"""What every task at the passive party starts from, and the steps that tasks share."""
+"""What every task at the passive party starts from, and the steps that tasks have in common."""
 
 from dataclasses import dataclass
 
 from secureboost.arrays import Int64s
-from secureboost.crypto.psi import intersect_as_passive
 from secureboost.options import Compute
 from secureboost.party.folder import PartyFolder
 from secureboost.passive.catalog import Catalog, Snapshot
 from secureboost.passive.ledger import Cost
+from secureboost.passive.parts import PartStore
 from secureboost.passive.policy import Permit, Quotas
-from secureboost.passive.shares import ShareStore
+from secureboost.protocol.alignment import answer_intersection
+from secureboost.protocol.messages import Requests
+from secureboost.protocol.modes import Mode
+from secureboost.protocol.routing import RoutingServer
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
 
 @dataclass(frozen=True)
 class Conversation:
-    link: Link
+    requests: Requests
     folder: PartyFolder
     permit: Permit
     quotas: Quotas
@@ -24,8 +27,12 @@ class Conversation:
     compute: Compute
 
     @property
-    def shares(self) -> ShareStore:
-        return ShareStore(self.folder, self.permit.caller.name)
+    def link(self) -> Link:
+        return self.requests.link
+
+    @property
+    def parts(self) -> PartStore:
+        return PartStore(self.folder, self.permit.caller.name)
 
     def accept(self, ids: int) -> None:
         left = self.quotas.left(self.permit)
@@ -35,7 +42,7 @@ class Conversation:
                 disclosure_left=left.disclosure,
                 ids_left=left.ids,
                 routed_rows_left=left.routed_rows,
-                unsettled_runs=self.shares.old_unsettled_runs(),
+                unsettled_runs=self.parts.old_unsettled_runs(),
             )
         )
 
@@ -44,16 +51,22 @@ class Conversation:
         self.permit.check_alignment(request)
         self.quotas.reserve(self.permit, Cost(ids=request.ids))
         self.accept(len(snapshot.digests))
-        self.link.expect(wire.Done)
-        self.quotas.charge(self.permit, Cost(ids=request.ids))
+        self.requests.next()
+        self.charge(Cost(ids=request.ids))
         matched = None
         try:
-            matched = intersect_as_passive(snapshot.digests, self.link, request.ids, request.peers)
+            matched = answer_intersection(self.link, request, snapshot.digests)
         finally:
             # A caller may learn the result and hang up before telling it.
             rows_matched = None if matched is None else len(matched)
             self.log("align", rows_asked=request.ids, rows_matched=rows_matched, **facts)
         return snapshot.table.ids.sort(snapshot.rows(matched))
+
+    def charge(self, cost: Cost) -> None:
+        self.quotas.charge(self.permit, cost)
+
+    def routing_server(self, mode: Mode) -> RoutingServer:
+        return RoutingServer(self.link, mode, lambda rows: self.charge(Cost(routed_rows=rows)))
 
     def log(self, event: str, **facts: object) -> None:
         self.permit.caller.log(event, dataset=self.permit.name, **facts)

@@ -1,7 +1,7 @@
 """What each peer has spent on each table, kept across restarts.
 
 A table is known by its data set's name, its file's path and its content. Two data sets that agree in any of
-these share one account, so renaming, copying or refreshing a table does not reset what was spent on it.
+these have one account, so renaming, copying or refreshing a table does not reset what was spent on it.
 Likewise a peer is known by its name and by each certificate that it has called with.
 """
 

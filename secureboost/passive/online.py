@@ -1,94 +1,142 @@
 """The passive party's side of online scoring: one long conversation, about a few ids at a time."""
 
+import logging
+import threading
 import time
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from prometheus_client import Counter
 
-from secureboost import limits
-from secureboost.crypto.psi.presence import PresenceSender
-from secureboost.crypto.symmetric import BLOCK_BYTES
-from secureboost.errors import ProtocolError
+from secureboost.arrays import Bools, UInt16s, UInt64s
+from secureboost.boosting.lookup import LookupTable
+from secureboost.errors import InputError
+from secureboost.monitoring import note
+from secureboost.passive.catalog import Catalog, Snapshot
 from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Cost
-from secureboost.passive.live_table import LiveTable
-from secureboost.passive.prediction import PermittedShare
-from secureboost.passive.routing import RouteAnswerer
+from secureboost.passive.prediction import PermittedPart
+from secureboost.protocol.binned_rows import bin_rows
+from secureboost.protocol.modes import MODES
+from secureboost.protocol.scoring import IdServer
 from secureboost.transport import federation_pb2 as wire
 
 # The ledger is charged for every score. The log sums them, or it would grow by a line for each.
 _LOG_SECONDS = 60.0
 _IDS = Counter("secureboost_online_ids", "Ids asked about in online scoring.", ["peer", "dataset"])
 
+logger = logging.getLogger(__name__)
+
 
 class OnlineScoring:
     def __init__(self, conversation: Conversation, request: wire.Score) -> None:
         self._conversation, permit = conversation, conversation.permit
-        self._model = PermittedShare(conversation, request.run, "blind")
+        self._model = PermittedPart(conversation, request.run, MODES["blind"])
         self._align = request.align
         permit.check_alignment(self._align)
         conversation.accept(0)
         # Only once every peer has accepted, since the caller keeps trying while one is away.
-        conversation.link.expect(wire.Done)
+        conversation.requests.next()
         self._table = LiveTable(conversation.catalog, permit.name, self._model.lookup)
-        self._presence = PresenceSender(conversation.link, request.align.peers)
-        self._routes = RouteAnswerer(conversation, "blind")
-        # For the rehearsal, a row in every first bin. That tells nothing: the caller chose each split's bins.
-        self._held, self._binned = (
-            np.ones(1, np.bool_),
-            np.zeros((len(self._model.lookup.features), 1), np.uint16),
-        )
+        features = len(self._model.lookup.features)
+        self._ids = IdServer(conversation.link, request.align.peers, features, self._find)
+        self._routes = conversation.routing_server(MODES["blind"])
         self._counter = _IDS.labels(permit.caller.name, permit.name)
         self._asked = self._matched = 0
         self._logged = time.monotonic() - _LOG_SECONDS
 
     def serve(self) -> None:
         try:
-            for message in self._conversation.link.requests(wire.Ask, wire.Narrow, wire.Route):
-                self._model.check()
-                match message:
-                    case wire.Ask():
-                        self._ask(message.digests)
-                    case wire.Narrow():
-                        self._narrow(list(message.kept))
-                    case wire.Route():
-                        self._route(message)
+            self._conversation.requests.answer(
+                {wire.Ask: self._ids.answer, wire.Narrow: self._ids.narrow, wire.Route: self._route},
+                self._model.check,
+            )
         finally:
             self._log()
 
-    def _ask(self, asked: bytes) -> None:
-        ids, odd_bytes = divmod(len(asked), BLOCK_BYTES)
-        if odd_bytes or ids > limits.ONLINE_IDS:
-            raise ProtocolError(f"a question must hold at most {limits.ONLINE_IDS} whole ids")
+    def _find(self, digests: UInt64s) -> tuple[Bools, UInt16s]:
         self._conversation.permit.check_alignment(self._align)
-        digests = np.frombuffer(asked, np.uint64).reshape(ids, 2)
-        self._held, self._binned = self._table.find(digests)
-        if ids:
+        held, binned = self._table.find(digests)
+        if ids := len(digests):
             # By ids asked, not held: what is left of a quota is no secret from the caller.
-            self._routes.prepay(Cost(ids=ids, routed_rows=ids * self._model.groups))
-        self._conversation.link.send(self._presence.answer(digests, self._held))
+            self._conversation.charge(Cost(ids=ids, routed_rows=ids * self._model.groups))
+            self._routes.prepaid_rows = ids * self._model.groups
         self._counter.inc(ids)
         self._asked += ids
-        self._matched += int(self._held.sum())
+        self._matched += int(held.sum())
         if time.monotonic() - self._logged >= _LOG_SECONDS:
             self._log()
-
-    def _narrow(self, kept: list[bool]) -> None:
-        if len(kept) != len(self._held):
-            raise ProtocolError("the ids to keep are not among those asked about")
-        rows = np.flatnonzero(kept)
-        self._held, self._binned = self._held[rows], self._binned[:, rows]
+        return held, binned
 
     def _route(self, request: wire.Route) -> None:
-        if not self._held.all():
-            raise ProtocolError("a routing request covers an id that not every party holds")
-        self._routes.answer(request, self._model.lookup, self._binned)
+        self._routes.answer(request, self._model.lookup, self._ids.binned)
 
     def _log(self) -> None:
         if self._asked:
-            share = self._model.share
+            part = self._model.part
             self._conversation.log(
-                "score", model=share.model, run=share.run, rows_asked=self._asked, rows_held=self._matched
+                "score", model=part.model, run=part.run, rows_asked=self._asked, rows_held=self._matched
             )
             self._asked = self._matched = 0
             self._logged = time.monotonic()
+
+
+@dataclass(frozen=True, repr=False)
+class _Rows:
+    """`keys` ascend, and `binned` is (features, rows) in their order."""
+
+    keys: NDArray[np.bytes_]
+    binned: UInt16s
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, lookup: LookupTable) -> Self:
+        keys = _keys(snapshot.digests)
+        order = np.argsort(keys)
+        return cls(keys[order], bin_rows(snapshot.table, snapshot.rows(order), lookup))
+
+
+def _keys(digests: UInt64s) -> NDArray[np.bytes_]:
+    return np.ascontiguousarray(digests).view("S16")[:, 0]
+
+
+class LiveTable:
+    def __init__(self, catalog: Catalog, name: str, lookup: LookupTable) -> None:
+        self._catalog, self._name, self._lookup = catalog, name, lookup
+        self._state = self._source_state()
+        self._rows = _Rows.of(catalog.snapshot(name), lookup)
+        self._refresher = threading.Thread()
+
+    def find(self, digests: UInt64s) -> tuple[Bools, UInt16s]:
+        """Which of the ids are held, and (features, ids): their bins, which mean nothing for the others."""
+        self._follow_source()
+        rows, keys = self._rows, _keys(digests)
+        if not len(rows.keys):
+            return np.zeros(len(keys), np.bool_), np.zeros((len(rows.binned), len(keys)), np.uint16)
+        at = np.minimum(rows.keys.searchsorted(keys), len(rows.keys) - 1)
+        # A new objection holds from this call, without waiting for the refresh.
+        return (rows.keys[at] == keys) & ~self._catalog.opted_out(self._name, digests), rows.binned[:, at]
+
+    def _follow_source(self) -> None:
+        state = self._source_state()
+        if state != self._state and not self._refresher.is_alive():
+            self._state = state
+            self._refresher = threading.Thread(target=self._refresh, daemon=True)
+            self._refresher.start()
+
+    def _source_state(self) -> object:
+        try:
+            return self._catalog.state(self._name)
+        except InputError:
+            # The refresh meets the same fault, and reports it.
+            return None
+
+    def _refresh(self) -> None:
+        try:
+            self._rows = _Rows.of(self._catalog.snapshot(self._name), self._lookup)
+        except Exception as error:
+            logger.error("The last good table stays in use for online scores. %s", error)
+            note("refresh_failed", dataset=self._name)
+        else:
+            note("refresh", dataset=self._name, rows=len(self._rows.keys))

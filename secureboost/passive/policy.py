@@ -16,6 +16,7 @@ from secureboost.party import certificates, trust
 from secureboost.party.config import Config, Dataset, Grant, Purpose, is_name
 from secureboost.party.folder import PartyFolder
 from secureboost.passive.ledger import Cost, Ledger, name_mark
+from secureboost.protocol.modes import Mode
 from secureboost.transport import federation_pb2 as wire
 
 
@@ -77,11 +78,11 @@ class Permit:
                 "a left join with several peers shows which ids this peer alone holds", "allow_apart"
             )
 
-    def check_use(self, purpose: Purpose, mode: str, columns: Iterable[str]) -> None:
+    def check_use(self, purpose: Purpose, mode: Mode, columns: Iterable[str]) -> None:
         grant = self.current()[1]
         if purpose not in grant.purposes:
             raise self.refusal(f"the data set is not shared for the purpose '{purpose}'", "purposes")
-        if mode not in grant.modes:
+        if mode.name not in grant.modes:
             raise self.refusal(f"the allowed modes are {', '.join(grant.modes) or 'none'}", "modes")
         # A later export may spell a column in another case.
         if not set(map(str.casefold, columns)) <= set(map(str.casefold, grant.columns)):

@@ -4,12 +4,13 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from cryptography import x509
 from prometheus_client import Gauge
 
 from secureboost import limits
-from secureboost.crypto.paillier.readiness import check_ready
+from secureboost.compute.engines import check_ready
 from secureboost.errors import LinkError, ProtocolError, RefusedError
 from secureboost.options import Compute, check_compute
 from secureboost.party import trust
@@ -19,17 +20,16 @@ from secureboost.passive.catalog import Catalog
 from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Ledger
 from secureboost.passive.online import OnlineScoring
+from secureboost.passive.parts import PartStore, expire_drafts
 from secureboost.passive.policy import Caller, Permit, Quotas
 from secureboost.passive.prediction import serve_prediction
-from secureboost.passive.shares import ShareStore, expire_drafts
-from secureboost.passive.takeover import Takeovers
 from secureboost.passive.training import TrainingRun
+from secureboost.protocol.messages import Requests
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import HungUpError, Link
 from secureboost.transport.server import BusyError, Listener, conversations
 
 _GRACE_SECONDS = 2.0
-_TASKS = (wire.Align, wire.Train, wire.Predict, wire.Score, wire.Settle)
 _JOBS = Gauge("secureboost_conversations", "Conversations with peers now, by kind.", ["kind"])
 
 
@@ -39,7 +39,7 @@ class PassiveService:
         check_ready(compute.engine, compute.cluster_of(folder.config.name))
         self._folder, self._compute = folder, compute
         self._jobs, self._jobs_lock = Counter[str](), threading.Lock()
-        self._takeovers = Takeovers()
+        self._run_conversations = RunConversations()
         expire_drafts(folder)
         self._ledger = Ledger(folder.path)
         self._quotas, self._catalog = Quotas(self._ledger), Catalog(folder, self._ledger, encoding)
@@ -67,34 +67,50 @@ class PassiveService:
             raise
 
     def _serve(self, link: Link, caller: Caller) -> None:
-        request = link.expect(wire.Describe, *_TASKS)
-        if isinstance(request, wire.Describe):
-            link.tell(_offer(Permit(caller, request.dataset)))
-            request = link.expect(*_TASKS)
-        match request:
-            case wire.Settle():
-                ShareStore(self._folder, caller.name).settle(request)
-                caller.log("settle", kept=list(request.kept), dropped=list(request.dropped))
-                link.tell(wire.Done())
-            case wire.Align():
-                with self._job(link, caller, request.dataset) as conversation:
-                    conversation.align(self._catalog.snapshot(request.dataset), request, task="align")
-            case wire.Train():
-                expire_drafts(self._folder)
-                with (
-                    self._takeovers.take_over(caller.name, request.run, link),
-                    self._job(link, caller, request.align.dataset) as conversation,
-                ):
-                    TrainingRun(conversation, request).serve()
-            case wire.Predict():
-                with self._job(link, caller, request.align.dataset) as conversation:
-                    serve_prediction(conversation, request)
-            case wire.Score():
-                with self._job(link, caller, request.align.dataset, "online") as conversation:
-                    OnlineScoring(conversation, request).serve()
+        requests = Requests(link)
+        job = partial(self._job, requests, caller)
+
+        def settle(request: wire.Settle) -> None:
+            PartStore(self._folder, caller.name).settle(request)
+            caller.log("settle", kept=list(request.kept), dropped=list(request.dropped))
+            link.tell(wire.Done())
+
+        def align(request: wire.Align) -> None:
+            with job(request.dataset) as conversation:
+                conversation.align(self._catalog.snapshot(request.dataset), request, task="align")
+
+        def train(plan: wire.Train, resume: bool = False) -> None:
+            expire_drafts(self._folder)
+            with (
+                self._run_conversations.take_over(caller.name, plan.run, link),
+                job(plan.align.dataset) as conversation,
+            ):
+                TrainingRun(conversation, plan).serve(resume)
+
+        def predict(request: wire.Predict) -> None:
+            with job(request.align.dataset) as conversation:
+                serve_prediction(conversation, request)
+
+        def score(request: wire.Score) -> None:
+            with job(request.align.dataset, "online") as conversation:
+                OnlineScoring(conversation, request).serve()
+
+        requests.answer(
+            {
+                wire.Describe: lambda request: link.tell(_offer(Permit(caller, request.dataset))),
+                wire.Settle: settle,
+                wire.Align: align,
+                wire.Train: train,
+                wire.Resume: lambda request: train(request.plan, resume=True),
+                wire.Predict: predict,
+                wire.Score: score,
+            }
+        )
 
     @contextmanager
-    def _job(self, link: Link, caller: Caller, dataset: str, kind: str = "job") -> Iterator[Conversation]:
+    def _job(
+        self, requests: Requests, caller: Caller, dataset: str, kind: str = "job"
+    ) -> Iterator[Conversation]:
         permit = Permit(caller, dataset)
         permit.current()
         self._ledger.link([caller.name, f"certificate:{caller.fingerprint}"])
@@ -103,7 +119,7 @@ class PassiveService:
             self._jobs[kind] += 1
         try:
             with _JOBS.labels(kind).track_inprogress():
-                yield Conversation(link, self._folder, permit, self._quotas, self._catalog, self._compute)
+                yield Conversation(requests, self._folder, permit, self._quotas, self._catalog, self._compute)
         finally:
             self._quotas.release(permit)
             with self._jobs_lock:
@@ -125,3 +141,31 @@ def _offer(permit: Permit) -> wire.Offer:
         for alias, column in permit.columns().items()
     ]
     return wire.Offer(columns=columns, purposes=grant.purposes)
+
+
+class RunConversations:
+    """Keeps one conversation for each run.
+
+    After a dropped link the active party may be back before this party has noticed. The stale conversation
+    would hold a job and the run's reserved quota against its own successor.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._latest: dict[tuple[str, str], tuple[Link, threading.Event]] = {}
+
+    @contextmanager
+    def take_over(self, peer: str, run: str, link: Link) -> Iterator[None]:
+        mine = link, threading.Event()
+        with self._lock:
+            earlier, self._latest[peer, run] = self._latest.get((peer, run)), mine
+        try:
+            if earlier:
+                earlier[0].close()
+                earlier[1].wait()
+            yield
+        finally:
+            with self._lock:
+                if self._latest[peer, run] is mine:
+                    del self._latest[peer, run]
+            mine[1].set()

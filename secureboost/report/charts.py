@@ -78,8 +78,8 @@ def axis(title: str, *values: ArrayLike, least_step: float = 0.0) -> Axis:
     return Axis(title, ticks[0], ticks[-1], [(tick, short_number(tick, 8)) for tick in ticks])
 
 
-def share_axis(title: str) -> Axis:
-    return Axis(title, 0, 1, [(share, f"{share:.0%}") for share in (0, 0.25, 0.5, 0.75, 1)])
+def fraction_axis(title: str) -> Axis:
+    return Axis(title, 0, 1, [(fraction, f"{fraction:.0%}") for fraction in (0, 0.25, 0.5, 0.75, 1)])
 
 
 def round_axis(rounds: int) -> Axis:

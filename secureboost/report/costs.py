@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from secureboost.active.models.model import Costs, Model
-from secureboost.party.disclosure import equations_a_row, planned_sums
+from secureboost.protocol.training import equations_a_row, planned_sums
 from secureboost.report.charts import Chart, Series, axis, chart, round_axis
 from secureboost.report.features import Bar
 from secureboost.transport import federation_pb2 as wire
@@ -63,8 +63,8 @@ def round_times(costs: Costs) -> Chart | None:
 
 
 def exchanges(model: Model) -> list[Exchange]:
-    forest, share = model.forest, model.share
-    records, splits = forest.record_counts(len(share.peers) + 1), forest.importance().splits
+    forest, part = model.forest, model.part
+    records, splits = forest.record_counts(len(part.peers) + 1), forest.importance().splits
     owners, sums = np.array([feature.party for feature in forest.features]), _sums_of_a_bin(model)
     return [
         Exchange(
@@ -76,13 +76,13 @@ def exchanges(model: Model) -> list[Exchange]:
             records[party],
             equations_a_row(sums, peer.rows),
         )
-        for party, peer in enumerate(share.peers, 1)
+        for party, peer in enumerate(part.peers, 1)
     ]
 
 
 def _sums_of_a_bin(model: Model) -> int:
     """At most. Rounds that early stopping dropped were summed too, and so count."""
-    share = model.share
-    local = 0 if share.continued_from else int(str(share.options["local_trees"] or 0))
-    rounds, depth = max(0, len(share.costs.tree_seconds) - local), int(str(share.options["max_depth"]))
+    part = model.part
+    local = 0 if part.continued_from else int(str(part.options["local_trees"] or 0))
+    rounds, depth = max(0, len(part.costs.tree_seconds) - local), int(str(part.options["max_depth"]))
     return planned_sums(wire.Train(summed_rounds=rounds, outputs=model.forest.outputs, max_depth=depth))

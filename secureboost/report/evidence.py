@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from secureboost.active.models.model import Model, ModelStore
+from secureboost.active.labels import labels_as_trained
+from secureboost.active.models.model import Model
+from secureboost.active.models.store import ModelStore
 from secureboost.active.observer import Observer
-from secureboost.active.scoring.prediction import Batch, Prediction
-from secureboost.active.scoring.results import measure
-from secureboost.active.training.labels import labels_as_trained
+from secureboost.active.scoring.prediction import Batch, Prediction, measure
 from secureboost.arrays import Bools, Float64s
 from secureboost.boosting.curves import is_additive
 from secureboost.data import Table
@@ -47,7 +47,7 @@ def gather(batch: Batch, alone: str | None) -> Evidence:
     """Score the table with the peers, and with the model named `alone` or one that suits."""
     folder, model, table = batch.folder, batch.model, batch.table
     # Everything that can fail here does so before a peer learns an id.
-    labels_as_trained(table, model.share.label, model.share.class_names)
+    labels_as_trained(table, model.part.label, model.part.class_names)
     own = _score_alone(folder, model, table, alone)
     return _compare(folder, table, batch.options.mode, batch.predict(contributions=has_curves(model)), own)
 
@@ -58,18 +58,18 @@ def evidence_of(folder: PartyFolder, table: Table, joint: Prediction, mode: str)
 
 
 def has_curves(model: Model) -> bool:
-    return model.share.options["ensemble"] == "additive" and is_additive(model.forest)
+    return model.part.options["ensemble"] == "additive" and is_additive(model.forest)
 
 
 def _compare(
     folder: PartyFolder, table: Table, mode: str, joint: Prediction, alone: Prediction | None
 ) -> Evidence:
-    share = joint.model.share
-    labels = labels_as_trained(table, share.label, share.class_names).values
+    part = joint.model.part
+    labels = labels_as_trained(table, part.label, part.class_names).values
     labels = np.where(np.isnan(joint.margins[:, 0]), np.nan, labels)
     if np.isnan(labels).all():
         raise InputError(f"{table.name}: no row has both a label and an id that the peers hold.")
-    snapshots = [prediction.model.share.snapshot for prediction in (joint, alone) if prediction]
+    snapshots = [prediction.model.part.snapshot for prediction in (joint, alone) if prediction]
     trained_on = folder.snapshot_id(table.fingerprint()) in snapshots
     return Evidence(Path(table.name).name, mode, trained_on, labels, joint, alone)
 
@@ -90,12 +90,12 @@ def _newest_alone(store: ModelStore, model: Model) -> Model | None:
     """Only a model of the same training table is taken unasked, since any other would compare data too."""
     suited = [
         other
-        for other in (store.all() if model.share.peers else [])
-        if _is_alone_for(model, other) and other.share.snapshot == model.share.snapshot
+        for other in (store.all() if model.part.peers else [])
+        if _is_alone_for(model, other) and other.part.snapshot == model.part.snapshot
     ]
-    return max(suited, key=lambda other: (other.share.created, other.version), default=None)
+    return max(suited, key=lambda other: (other.part.created, other.version), default=None)
 
 
 def _is_alone_for(model: Model, other: Model) -> bool:
-    one, two = model.share, other.share
+    one, two = model.part, other.part
     return not two.peers and (one.label, one.class_names) == (two.label, two.class_names)

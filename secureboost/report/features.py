@@ -15,7 +15,7 @@ from secureboost.report.evidence import Evidence
 _MOST_FEATURES = 15
 _MOST_CURVES = 24
 _MOST_CATEGORIES = 12
-# The kernel's standard deviation, as a share of the rows.
+# The kernel's standard deviation, as a fraction of the rows.
 _BANDWIDTH = 0.1
 _LEAST_BINS_TO_SMOOTH = 5
 _SPREAD_BINS = 25
@@ -39,18 +39,20 @@ class Levels(NamedTuple):
 
 def importance_by_party(model: Model, parties: Sequence[str]) -> list[Bar]:
     owners = [feature.party for feature in model.forest.features]
-    shares = np.bincount(owners, _gain_shares(model), len(parties))
-    return [Bar(name, party, shares[party], f"{shares[party]:.1%}") for party, name in enumerate(parties)]
+    fractions = np.bincount(owners, _gain_fractions(model), len(parties))
+    return [
+        Bar(name, party, fractions[party], f"{fractions[party]:.1%}") for party, name in enumerate(parties)
+    ]
 
 
 def importance_by_feature(model: Model) -> list[Bar]:
-    shares, features, used = _gain_shares(model), model.forest.features, _by_importance(model)
-    bars = [(features[at].name, features[at].party, shares[at]) for at in used[:_MOST_FEATURES]]
-    rest = [(f"{len(more):,} more", None, shares[more].sum()) for more in [used[_MOST_FEATURES:]] if more]
-    return [Bar(name, colour, share, f"{share:.1%}") for name, colour, share in [*bars, *rest]]
+    fractions, features, used = _gain_fractions(model), model.forest.features, _by_importance(model)
+    bars = [(features[at].name, features[at].party, fractions[at]) for at in used[:_MOST_FEATURES]]
+    rest = [(f"{len(more):,} more", None, fractions[more].sum()) for more in [used[_MOST_FEATURES:]] if more]
+    return [Bar(name, colour, fraction, f"{fraction:.1%}") for name, colour, fraction in [*bars, *rest]]
 
 
-def _gain_shares(model: Model) -> Float64s:
+def _gain_fractions(model: Model) -> Float64s:
     gain = model.forest.importance().gain
     return gain / (gain.sum() or 1.0)
 
@@ -81,7 +83,7 @@ def curves(model: Model, evidence: Evidence | None) -> tuple[list[Chart | Levels
     figures: list[Chart | Levels] = []
     for at, output in known[:_MOST_CURVES]:
         feature = forest.features[at]
-        title = feature.name + (f", class {model.share.class_names[output]}" if forest.outputs > 1 else "")
+        title = feature.name + (f", class {model.part.class_names[output]}" if forest.outputs > 1 else "")
         if at in own and feature.categorical:
             figures.append(_own_levels(title, model.lookup.features[at], own[at][:, output]))
         elif at in own:
@@ -92,7 +94,7 @@ def curves(model: Model, evidence: Evidence | None) -> tuple[list[Chart | Levels
 
 
 def _own_curve(title: str, bins: FeatureBins, adds: Float64s, scale: Axis) -> Chart:
-    """Each bin is as wide as its share of the training rows, so that a long tail takes little room."""
+    """Each bin is as wide as its fraction of the training rows, so that a long tail takes little room."""
     counts, values = np.array(bins.counts[:-1], np.float64), adds[:-1]
     bounds = np.append(0, np.cumsum(counts)) / counts.sum()
     series = [Series("model", np.repeat(bounds, 2)[1:-1], np.repeat(values, 2), 0, "thin")]
@@ -104,13 +106,13 @@ def _own_curve(title: str, bins: FeatureBins, adds: Float64s, scale: Axis) -> Ch
     return chart(title, _edge_axis(bins, bounds[1:-1]), scale, series, missing)
 
 
-def _edge_axis(bins: FeatureBins, shares: Float64s) -> Axis:
+def _edge_axis(bins: FeatureBins, fractions: Float64s) -> Axis:
     ticks: list[tuple[float, str]] = []
-    for edge, share in enumerate(shares.tolist()):
+    for edge, fraction in enumerate(fractions.tolist()):
         text = bins.edge_text(edge).partition("T")[0] if bins.dates else short_number(bins.edges[edge], 4)
-        if not ticks or share - ticks[-1][0] >= (0.35 if bins.dates else 0.2):
-            ticks.append((share, text))
-    return Axis("Value, spaced by share of rows", 0, 1, ticks)
+        if not ticks or fraction - ticks[-1][0] >= (0.35 if bins.dates else 0.2):
+            ticks.append((fraction, text))
+    return Axis("Value, spaced by fraction of rows", 0, 1, ticks)
 
 
 def local_regression(x: Float64s, y: Float64s, weights: Float64s, grid: Float64s) -> Float64s:

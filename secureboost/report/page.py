@@ -1,6 +1,6 @@
 """One HTML page about a model, with no script and nothing to fetch.
 
-It is made from the active party's own share and predictions, so it can show nothing else of a peer's.
+It is made from the active party's own part and predictions, so it can show nothing else of a peer's.
 """
 
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from secureboost.active.models.model import Model
+from secureboost.protocol.modes import Fact, mode_named
 from secureboost.report import costs, features, quality, trees
 from secureboost.report.charts import Chart
 from secureboost.report.evidence import Evidence, has_curves
@@ -19,8 +20,8 @@ def write_report(path: Path, party: str, model: Model, evidence: Evidence | None
 
 
 def render(party: str, model: Model, evidence: Evidence | None) -> str:
-    share = model.share
-    parties = [party, *(peer.name for peer in share.peers)]
+    part = model.part
+    parties = [party, *(peer.name for peer in part.peers)]
     curves, curves_left_out = features.curves(model, evidence) if has_curves(model) else ([], 0)
     return (
         _environment()
@@ -29,8 +30,10 @@ def render(party: str, model: Model, evidence: Evidence | None) -> str:
             party=party,
             parties=parties,
             model=model,
-            share=share,
-            options=share.options,
+            part=part,
+            options=part.options,
+            mode=mode_named(part.options["mode"]),
+            paths_shown=evidence is not None and Fact.NODES in mode_named(evidence.mode).reveals,
             evidence=evidence,
             comparisons=quality.comparisons(evidence) if evidence else [],
             learning=quality.learning_curves(model),
@@ -41,9 +44,9 @@ def render(party: str, model: Model, evidence: Evidence | None) -> str:
             curves_left_out=curves_left_out,
             sketches=trees.sketches(model),
             drawings=trees.drawings(model),
-            time_bars=costs.time_bars(share.costs),
-            byte_bars=costs.byte_bars(share.costs),
-            round_times=costs.round_times(share.costs),
+            time_bars=costs.time_bars(part.costs),
+            byte_bars=costs.byte_bars(part.costs),
+            round_times=costs.round_times(part.costs),
             exchanges=costs.exchanges(model),
         )
     )

@@ -7,7 +7,7 @@ import numpy as np
 from secureboost.active.models.model import Model
 from secureboost.arrays import Float64s
 from secureboost.boosting.metrics import HIGHER_IS_BETTER, roc_curve, score
-from secureboost.report.charts import Chart, Series, axis, chart, round_axis, share_axis
+from secureboost.report.charts import Chart, Series, axis, chart, fraction_axis, round_axis
 from secureboost.report.evidence import Evidence
 
 _METRIC_NAMES = {"auc": "AUC", "ks": "KS", "f1": "F1", "rmse": "RMSE", "mae": "MAE", "logloss": "Log loss"}
@@ -35,7 +35,7 @@ class _Scores(NamedTuple):
         return score(name, self.outcomes, self.values[:, None])
 
     def rates(self) -> tuple[Float64s, Float64s]:
-        return roc_curve(self.outcomes, 1 - self.outcomes, self.values)
+        return roc_curve(self.outcomes == 1, self.values)
 
 
 def metric_name(metric: str) -> str:
@@ -54,26 +54,26 @@ def comparisons(evidence: Evidence) -> list[Comparison]:
 
 def learning_curves(model: Model) -> Chart | None:
     series, metric, rounds = [], "", 0
-    for key, values in model.share.history.items():
+    for key, values in model.part.history.items():
         (part, _, metric), rounds = key.partition("-"), len(values)
         colour = None if part == "train" else _TOGETHER
         series.append(Series(part, np.arange(rounds) + 1, values, colour, "line" if rounds > 1 else "dots"))
     if not series:
         return None
-    notes = [f"Rounds count from the end of {base}." for base in [model.share.continued_from] if base]
-    if model.share.options["early_stopping_rounds"]:
+    notes = [f"Rounds count from the end of {base}." for base in [model.part.continued_from] if base]
+    if model.part.options["early_stopping_rounds"]:
         notes.append(f"Early stopping kept {model.forest.rounds} rounds.")
     return chart("Learning curves", round_axis(rounds), metric_name(metric), series, " ".join(notes))
 
 
 def score_charts(evidence: Evidence, party: str) -> list[Chart]:
-    classes, lines = evidence.joint.model.share.class_names, _lines(evidence, party)
+    classes, lines = evidence.joint.model.part.class_names, _lines(evidence, party)
     if not classes:
         return [_calibration(lines, "Mean prediction", "Mean label")]
     if not (lines := [line for line in lines if np.ptp(line.outcomes)]):
         return []
     separation = _ks(lines[0], classes) if len(classes) == 2 else _ks_by_class(lines)
-    return [_roc(lines), separation, _calibration(lines, "Mean predicted probability", "Observed share")]
+    return [_roc(lines), separation, _calibration(lines, "Mean predicted probability", "Observed fraction")]
 
 
 def _lines(evidence: Evidence, party: str) -> list[_Scores]:
@@ -83,10 +83,10 @@ def _lines(evidence: Evidence, party: str) -> list[_Scores]:
         commonest = np.argsort(-np.bincount(labels.astype(np.intp)), kind="stable")[:_MOST_CLASSES]
         # Parties take their colours from the start, and classes from the end.
         return [
-            _Scores(model.share.class_names[code], _TOGETHER - rank, 1.0 * (labels == code), values[:, code])
+            _Scores(model.part.class_names[code], _TOGETHER - rank, 1.0 * (labels == code), values[:, code])
             for rank, code in enumerate(sorted(commonest))
         ]
-    lines = [_Scores("together" if model.share.peers else str(model), _TOGETHER, labels, values[:, 0])]
+    lines = [_Scores("together" if model.part.peers else str(model), _TOGETHER, labels, values[:, 0])]
     if evidence.alone:
         lines.append(_Scores(f"{party} alone", _ALONE, labels, evidence.alone.values[rows, 0]))
     return lines
@@ -97,25 +97,27 @@ def _roc(lines: list[_Scores]) -> Chart:
     for line in lines:
         true, false = line.rates()
         series.append(Series(f"{line.name}: AUC {line.metric('auc'):.3f}", false, true, line.colour))
-    return chart("ROC", share_axis("False positive rate"), share_axis("True positive rate"), series)
+    return chart("ROC", fraction_axis("False positive rate"), fraction_axis("True positive rate"), series)
 
 
 def _ks(line: _Scores, classes: list[str]) -> Chart:
-    (true, false), taken = line.rates(), _share_taken(line)
+    (true, false), taken = line.rates(), _fraction_taken(line)
     at = int(np.argmax(np.abs(true - false)))
     series = [
         Series(f"label {classes[1]}", taken, true, line.colour),
         Series(f"label {classes[0]}", taken, false, None),
         Series(f"KS {line.metric('ks'):.3f}", taken[[at, at]], [false[at], true[at]], line.colour, "dashed"),
     ]
-    return chart("KS", share_axis("Rows, from the highest score"), share_axis("Share of the class"), series)
+    return chart(
+        "KS", fraction_axis("Rows, from the highest score"), fraction_axis("Fraction of the class"), series
+    )
 
 
 def _ks_by_class(lines: list[_Scores]) -> Chart:
     series = [
         Series(
             f"{line.name}: KS {line.metric('ks'):.3f}",
-            _share_taken(line),
+            _fraction_taken(line),
             np.subtract(*line.rates()),
             line.colour,
         )
@@ -123,11 +125,11 @@ def _ks_by_class(lines: list[_Scores]) -> Chart:
     ]
     note = f"Each class against the rest, for up to {_MOST_CLASSES} of the commonest."
     return chart(
-        "KS", share_axis("Rows, from the highest score"), "True less false positive rate", series, note
+        "KS", fraction_axis("Rows, from the highest score"), "True less false positive rate", series, note
     )
 
 
-def _share_taken(line: _Scores) -> Float64s:
+def _fraction_taken(line: _Scores) -> Float64s:
     (true, false), positive = line.rates(), float(line.outcomes.mean())
     return positive * true + (1 - positive) * false
 
@@ -144,7 +146,7 @@ def _calibration(lines: list[_Scores], x_title: str, y_title: str) -> Chart:
 
 
 def calibration_points(values: Float64s, outcomes: Float64s) -> tuple[Float64s, Float64s]:
-    """The mean prediction and outcome of each group. Equal predictions share a group."""
+    """The mean prediction and outcome of each group. Equal predictions fraction a group."""
     edges = np.quantile(values, np.arange(1, _CALIBRATION_GROUPS) / _CALIBRATION_GROUPS)
     _, groups, sizes = np.unique(np.searchsorted(edges, values), return_inverse=True, return_counts=True)
     return np.bincount(groups, values) / sizes, np.bincount(groups, outcomes) / sizes

@@ -12,7 +12,7 @@ _MOST_CATEGORIES = 4
 
 
 class Block(NamedTuple):
-    """A split in a sketch, placed in percentages. It is as wide as its share of the root's cover."""
+    """A split in a sketch, placed in percentages. It is as wide as its fraction of the root's cover."""
 
     party: int
     feature: str
@@ -58,9 +58,7 @@ def drawings(model: Model) -> list[Drawing]:
 
 def _title(model: Model, number: int) -> str:
     rounds, output = divmod(number, model.forest.outputs)
-    return f"{rounds + 1}" + (
-        f", class {model.share.class_names[output]}" if model.forest.outputs > 1 else ""
-    )
+    return f"{rounds + 1}" + (f", class {model.part.class_names[output]}" if model.forest.outputs > 1 else "")
 
 
 def _blocks(model: Model, tree: Tree, levels: int) -> list[Block]:

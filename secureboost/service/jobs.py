@@ -9,9 +9,9 @@ from prometheus_client import Gauge
 
 from secureboost.active.models.model import Model
 from secureboost.active.observer import Observer
+from secureboost.monitoring import note
 from secureboost.party.folder import PartyFolder
-from secureboost.party.monitoring import note
-from secureboost.service.gate import for_caller
+from secureboost.service.auth import for_caller
 from secureboost.transport import service_pb2 as api
 from secureboost.transport.api_errors import ApiError
 

@@ -7,17 +7,18 @@ from typing import Any
 
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
-from secureboost.active.federation.peers import parse_peers
-from secureboost.active.models.model import Model, ModelStore
-from secureboost.active.scoring.prediction import Batch
-from secureboost.active.scoring.results import write_predictions
-from secureboost.active.training.examples import read_examples
-from secureboost.active.training.trainer import make_job, train
+from secureboost.active.connection import parse_peers
+from secureboost.active.examples import read_examples
+from secureboost.active.models.model import Model
+from secureboost.active.models.store import ModelStore
+from secureboost.active.scoring.prediction import Batch, write_predictions
+from secureboost.active.training.job import make_job
+from secureboost.active.training.trainer import train
 from secureboost.data import read_table
 from secureboost.errors import InputError
 from secureboost.options import Compute, ExampleOptions, PredictionOptions, TrainingOptions, check_choice
 from secureboost.party.folder import PartyFolder
-from secureboost.service.gate import malformed
+from secureboost.service.auth import malformed
 from secureboost.service.jobs import Jobs, TrainingJob, Transcript
 from secureboost.service.scoring import DEFAULT_REASONS, Scoring
 from secureboost.service.uploads import UploadRoom, chunks
@@ -62,7 +63,7 @@ class Methods:
         peers = [*self._scoring.peers_for(model), *parse_peers(request.peers)]
         with self._room.enter() as uploads:
             (file,) = uploads.receive(messages, 1)
-            ids, transcript = request.id_columns or model.share.id_columns, Transcript(uploads.as_named)
+            ids, transcript = request.id_columns or model.part.id_columns, Transcript(uploads.as_named)
             table = read_table(file, ids, request.encoding or self._encoding)
             prediction = Batch(self._folder, model, table, peers, PredictionOptions(), transcript).predict()
             write_predictions(out := uploads.folder / f"result{request.suffix}", table, prediction)
@@ -85,7 +86,7 @@ class Methods:
                 time_column=request.time_column or None,
                 validation_from=request.validation_from or None,
             )
-            encoding, classes = request.encoding or self._encoding, base.share.class_names if base else None
+            encoding, classes = request.encoding or self._encoding, base.part.class_names if base else None
             # A table outlives its file.
             examples = read_examples(
                 file, request.id_columns, request.label, parts, options, encoding, classes
@@ -107,9 +108,9 @@ class Methods:
             name=model.name,
             version=model.version,
             current=model.version == self._store.current_version(model.name),
-            created=model.share.created,
-            id_columns=model.share.id_columns,
-            features=[feature.name for feature in model.share.lookup.features],
+            created=model.part.created,
+            id_columns=model.part.id_columns,
+            features=[feature.name for feature in model.part.lookup.features],
             peers=map(str, self._scoring.peers_for(model)),
         )
 

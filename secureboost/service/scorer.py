@@ -1,7 +1,7 @@
 """One model version, kept ready to score.
 
 A thread owns the session with the peers. Whenever it is free it takes all the queries that are waiting, so a
-lone caller waits for nobody, and many callers share their round trips.
+lone caller waits for nobody, and many callers go in one round trip.
 """
 
 import threading
@@ -13,14 +13,14 @@ from itertools import islice
 from prometheus_client import Gauge, Histogram
 
 from secureboost import limits
-from secureboost.active.federation.peers import PeerData
+from secureboost.active.connection import PeerData
 from secureboost.active.models.model import Model
 from secureboost.active.scoring.online import Answer, Query, Session, open_session
 from secureboost.errors import InputError, LinkError
+from secureboost.monitoring import note
 from secureboost.party import trust
 from secureboost.party.folder import PartyFolder
-from secureboost.party.monitoring import note
-from secureboost.service.gate import for_caller
+from secureboost.service.auth import for_caller
 from secureboost.transport.api_errors import ApiError
 
 WAIT_SECONDS = 10.0
@@ -29,7 +29,9 @@ _PING_SECONDS = 2.0
 _LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS = 0.25, 60.0
 
 _READY = Gauge("secureboost_model_ready", "1 while a model version is connected to its peers.", ["model"])
-_BATCH = Histogram("secureboost_score_batch", "Scores that shared round trips.", buckets=(1, 2, 4, 8, 16, 32))
+_BATCH = Histogram(
+    "secureboost_score_batch", "Scores that went in one round trip.", buckets=(1, 2, 4, 8, 16, 32)
+)
 
 _Reply = Future[Answer | ApiError | None]
 

@@ -10,13 +10,14 @@ from prometheus_client import Counter
 from pydantic import BaseModel, Field
 
 from secureboost import limits
-from secureboost.active.federation.peers import PeerData
-from secureboost.active.models.model import Model, ModelStore
+from secureboost.active.connection import PeerData
+from secureboost.active.models.model import Model
+from secureboost.active.models.store import ModelStore
 from secureboost.active.scoring.online import Answer, make_query
 from secureboost.active.scoring.prediction import peers_of
 from secureboost.errors import InputError, SecureBoostError
 from secureboost.party.folder import PartyFolder
-from secureboost.service.gate import own_fault
+from secureboost.service.auth import own_fault
 from secureboost.service.scorer import Scorer
 from secureboost.transport.api_errors import ApiError
 
@@ -67,7 +68,7 @@ class Scoring:
             raise ApiError("unknown_model", str(error)) from None
 
     def peers_for(self, model: Model) -> list[PeerData]:
-        names = {peer.name for peer in model.share.peers}
+        names = {peer.name for peer in model.part.peers}
         return peers_of(model, [peer for peer in self._peers if peer.name in names])
 
     def close(self) -> None:
@@ -123,7 +124,7 @@ class Scoring:
 
 
 def _score(model: Model, answer: Answer) -> Score:
-    values, classes = answer.values.tolist(), model.share.class_names
+    values, classes = answer.values.tolist(), model.part.class_names
     if not all(map(math.isfinite, values)):
         raise InputError("The score is too large for a number. Check the base margin.")
     several, highest = len(values) > 1, int(answer.values.argmax())

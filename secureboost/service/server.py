@@ -4,13 +4,13 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from secureboost.active.federation.peers import parse_peers
-from secureboost.crypto.paillier.readiness import check_ready
+from secureboost.active.connection import parse_peers
+from secureboost.compute.engines import check_ready
 from secureboost.options import Compute, check_compute
 from secureboost.party import trust
 from secureboost.party.config import checked_name
 from secureboost.party.folder import PartyFolder
-from secureboost.service.gate import Gate
+from secureboost.service.auth import AuthInterceptor
 from secureboost.service.jobs import Jobs
 from secureboost.service.methods import Methods
 from secureboost.service.scoring import Scoring
@@ -36,7 +36,7 @@ class ActiveService:
     ) -> None:
         check_compute(compute)
         check_ready(compute.engine, compute.cluster_of(folder.config.name))
-        datasets, gate, self._jobs = parse_peers(peers), Gate(folder), Jobs(folder)
+        datasets, auth, self._jobs = parse_peers(peers), AuthInterceptor(folder), Jobs(folder)
         for peer in datasets:
             trust.target(folder, peer.name)
         for model in models:
@@ -44,9 +44,9 @@ class ActiveService:
         with ExitStack() as parts:
             scoring = Scoring(folder, datasets, models)
             parts.callback(scoring.close)
-            self._web = WebServer(folder, https_address, make_app(gate, scoring), GRACE_SECONDS)
+            self._web = WebServer(folder, https_address, make_app(auth, scoring), GRACE_SECONDS)
             parts.callback(self._web.stop)
-            handler = calls(Methods(folder, scoring, self._jobs, compute, encoding).by_name(), gate.guard)
+            handler = calls(Methods(folder, scoring, self._jobs, compute, encoding).by_name(), auth.guard)
             self._listener = Listener(
                 address, lambda: trust.server_credentials(folder), handler, mutual=False
             )

@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 from secureboost import limits
 from secureboost.active.scoring.explanation import MAX_REASONS
 from secureboost.party.folder import PartyFolder
-from secureboost.service.gate import Gate, malformed
+from secureboost.service.auth import AuthInterceptor, malformed
 from secureboost.service.scoring import DEFAULT_REASONS, Score, Scoring
 from secureboost.transport.addresses import listening, with_port
 from secureboost.transport.api_errors import KINDS, ApiError
@@ -51,7 +51,7 @@ class Failure(BaseModel):
     message: str
 
 
-def make_app(gate: Gate, scoring: Scoring) -> FastAPI:
+def make_app(auth: AuthInterceptor, scoring: Scoring) -> FastAPI:
     app = FastAPIOffline(
         title="SecureBoost scoring", description=_DESCRIPTION, version=version("secureboost"), redoc_url=None
     )
@@ -70,7 +70,7 @@ def make_app(gate: Gate, scoring: Scoring) -> FastAPI:
     async def score(model: str, request: Request) -> Response:
         """Score one id. `model` is a name for its current version, or NAME@3 for a given one."""
         try:
-            with gate.guard("Score", request.headers.get("authorization", "")):
+            with auth.guard("Score", request.headers.get("authorization", "")):
                 asked = await _read(request)
                 parts = [str(part) for part in (asked.id if isinstance(asked.id, list) else [asked.id])]
                 record: dict[str, object] = dict(asked.features)

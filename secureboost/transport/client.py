@@ -1,5 +1,6 @@
 """The active party's end: dial a passive party and open a conversation."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,7 +72,7 @@ def _explain(target: Target, error: grpc.Call) -> SecureBoostError:
     # The text is the peer's, so it may not drive this party's terminal.
     details = "".join(c if c.isprintable() else " " for c in (error.details() or ""))[:1000]
     if error.code() is grpc.StatusCode.UNIMPLEMENTED:
-        return VersionError(f"{target.name} does not speak protocol version {PROTOCOL_VERSION}: {details}")
+        return _version_error(target.name, details)
     if error.code() in _REFUSALS:
         return RefusedError(f"{target.name} refused: {details}")
     if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
@@ -84,4 +85,15 @@ def _explain(target: Target, error: grpc.Call) -> SecureBoostError:
         f"no connection to {target.name} at {target.address}. Check that its service is running, and that "
         f"each of you trusts the other's identity.pem; `secureboost doctor DIR --peer {target.name}:DATASET` "
         f"finds the cause. gRPC says: {details}"
+    )
+
+
+def _version_error(peer: str, details: str) -> VersionError:
+    theirs = re.search(r"version ([0-9]{1,9})", details)
+    if theirs is None:
+        return VersionError(f"{peer} does not speak protocol version {PROTOCOL_VERSION}: {details}")
+    older = peer if int(theirs[1]) < int(PROTOCOL_VERSION) else "This party"
+    return VersionError(
+        f"{peer} speaks protocol version {theirs[1]}, and this party version {PROTOCOL_VERSION}. "
+        f"{older} must upgrade SecureBoost."
     )

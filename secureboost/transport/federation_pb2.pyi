@@ -15,7 +15,7 @@ class Frame(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., more: _Optional[bool] = ...) -> None: ...
 
 class Message(_message.Message):
-    __slots__ = ("blob", "done", "describe", "offer", "align", "train", "predict", "accepted", "begin", "features", "sum", "route", "commit", "settle", "measure_drift", "drift", "score", "ask", "narrow")
+    __slots__ = ("blob", "done", "describe", "offer", "align", "train", "predict", "accepted", "begin", "features", "sum", "route", "commit", "settle", "measure_drift", "drift", "resume", "score", "ask", "narrow")
     BLOB_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,7 @@ class Message(_message.Message):
     SETTLE_FIELD_NUMBER: _ClassVar[int]
     MEASURE_DRIFT_FIELD_NUMBER: _ClassVar[int]
     DRIFT_FIELD_NUMBER: _ClassVar[int]
+    RESUME_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     ASK_FIELD_NUMBER: _ClassVar[int]
     NARROW_FIELD_NUMBER: _ClassVar[int]
@@ -51,10 +52,11 @@ class Message(_message.Message):
     settle: Settle
     measure_drift: MeasureDrift
     drift: Drift
+    resume: Resume
     score: Score
     ask: Ask
     narrow: Narrow
-    def __init__(self, blob: _Optional[bytes] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., align: _Optional[_Union[Align, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., accepted: _Optional[_Union[Accepted, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., sum: _Optional[_Union[Sum, _Mapping]] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., measure_drift: _Optional[_Union[MeasureDrift, _Mapping]] = ..., drift: _Optional[_Union[Drift, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., ask: _Optional[_Union[Ask, _Mapping]] = ..., narrow: _Optional[_Union[Narrow, _Mapping]] = ...) -> None: ...
+    def __init__(self, blob: _Optional[bytes] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., align: _Optional[_Union[Align, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., accepted: _Optional[_Union[Accepted, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., sum: _Optional[_Union[Sum, _Mapping]] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., measure_drift: _Optional[_Union[MeasureDrift, _Mapping]] = ..., drift: _Optional[_Union[Drift, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., ask: _Optional[_Union[Ask, _Mapping]] = ..., narrow: _Optional[_Union[Narrow, _Mapping]] = ...) -> None: ...
 
 class Done(_message.Message):
     __slots__ = ()
@@ -94,7 +96,7 @@ class Align(_message.Message):
     def __init__(self, dataset: _Optional[str] = ..., ids: _Optional[int] = ..., peers: _Optional[int] = ..., apart: _Optional[bool] = ...) -> None: ...
 
 class Train(_message.Message):
-    __slots__ = ("align", "run", "model", "mode", "key_bits", "aliases", "max_bin", "max_depth", "outputs", "model_rounds", "summed_rounds", "base_run", "resume")
+    __slots__ = ("align", "run", "model", "mode", "key_bits", "aliases", "max_bin", "max_depth", "outputs", "model_rounds", "summed_rounds", "base_run", "cipher")
     ALIGN_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -107,7 +109,7 @@ class Train(_message.Message):
     MODEL_ROUNDS_FIELD_NUMBER: _ClassVar[int]
     SUMMED_ROUNDS_FIELD_NUMBER: _ClassVar[int]
     BASE_RUN_FIELD_NUMBER: _ClassVar[int]
-    RESUME_FIELD_NUMBER: _ClassVar[int]
+    CIPHER_FIELD_NUMBER: _ClassVar[int]
     align: Align
     run: str
     model: str
@@ -120,8 +122,14 @@ class Train(_message.Message):
     model_rounds: int
     summed_rounds: int
     base_run: str
-    resume: bool
-    def __init__(self, align: _Optional[_Union[Align, _Mapping]] = ..., run: _Optional[str] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., key_bits: _Optional[int] = ..., aliases: _Optional[_Iterable[str]] = ..., max_bin: _Optional[int] = ..., max_depth: _Optional[int] = ..., outputs: _Optional[int] = ..., model_rounds: _Optional[int] = ..., summed_rounds: _Optional[int] = ..., base_run: _Optional[str] = ..., resume: _Optional[bool] = ...) -> None: ...
+    cipher: str
+    def __init__(self, align: _Optional[_Union[Align, _Mapping]] = ..., run: _Optional[str] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., key_bits: _Optional[int] = ..., aliases: _Optional[_Iterable[str]] = ..., max_bin: _Optional[int] = ..., max_depth: _Optional[int] = ..., outputs: _Optional[int] = ..., model_rounds: _Optional[int] = ..., summed_rounds: _Optional[int] = ..., base_run: _Optional[str] = ..., cipher: _Optional[str] = ...) -> None: ...
+
+class Resume(_message.Message):
+    __slots__ = ("plan",)
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    plan: Train
+    def __init__(self, plan: _Optional[_Union[Train, _Mapping]] = ...) -> None: ...
 
 class Predict(_message.Message):
     __slots__ = ("align", "run", "mode")

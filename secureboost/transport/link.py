@@ -20,7 +20,7 @@ from secureboost import limits
 from secureboost.errors import LinkError, ProtocolError, SecureBoostError
 from secureboost.transport import federation_pb2 as wire
 
-PROTOCOL_VERSION = "1"
+PROTOCOL_VERSION = "2"
 VERSION_HEADER = "secureboost-protocol"
 SERVICE = wire.DESCRIPTOR.services_by_name["PassiveParty"].full_name
 METHOD = "Converse"
@@ -89,14 +89,6 @@ class Link:
             yield body
         if not isinstance(body, wire.Done):
             raise self._out_of_order("a blob or Done")
-
-    def requests(self, *kinds: type[Body]) -> Iterator[Body]:
-        """Messages of these kinds, until the other end hangs up."""
-        try:
-            while True:
-                yield self.expect(*kinds)
-        except HungUpError:
-            return
 
     def close(self) -> None:
         """End the stream after what has been sent, and wake every thread that waits on it."""

@@ -1,6 +1,6 @@
 """The steps of reaching a peer, one at a time, since gRPC reports them all as one failure.
 
-Nothing is sent but the handshakes.
+Nothing is sent but the handshakes. A running service can also be asked for its health.
 """
 
 import socket
@@ -9,12 +9,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
+from typing import cast
+
+import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from secureboost.errors import LinkError
 from secureboost.transport.addresses import Address, Proxy
-from secureboost.transport.client import Target
+from secureboost.transport.client import Target, open_channel
 
 _SECONDS = 10.0
+
+_HEALTH_SECONDS = 5.0
 
 
 def look_up(address: Address) -> list[str]:
@@ -72,3 +79,17 @@ def _failing(what: str, advice: str) -> Iterator[None]:
         yield
     except (OSError, HTTPException) as error:
         raise LinkError(f"{what} ({getattr(error, 'strerror', None) or error}). {advice}") from None
+
+
+def check_health(target: Target) -> None:
+    with open_channel(target) as channel:
+        check = HealthStub(channel).Check  # type: ignore[attr-defined]
+        try:
+            status = check(HealthCheckRequest(), timeout=_HEALTH_SECONDS).status
+        except grpc.RpcError as error:
+            raise LinkError(
+                f"no answer from the service of {target.name} at {target.address}. Check that it is running "
+                f"there, on this folder. gRPC says: {cast(grpc.Call, error).details()}"
+            ) from None
+    if status != HealthCheckResponse.SERVING:
+        raise LinkError(f"the service of {target.name} at {target.address} is stopping")

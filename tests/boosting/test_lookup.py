@@ -5,8 +5,8 @@ import pytest
 from pydantic import ValidationError
 
 from secureboost.boosting.binning import FeatureBins
+from secureboost.boosting.interfaces import RoutingRequest, Split
 from secureboost.boosting.lookup import LookupTable, StoredLookup
-from secureboost.boosting.seams import Questions, Split
 from secureboost.errors import ProtocolError
 
 FEATURES = [
@@ -29,7 +29,7 @@ def test_directions(table):
     firsts, counts = np.int32([0, 1]), np.int32([1, 2])
     assert np.array_equal(table.goes_left(BINNED, firsts, counts), DIRECTIONS)
     assert np.array_equal(table.goes_left(BINNED[:, 1:3], firsts[1:], counts[1:]), [[1, 0], [0, 1]])
-    questions = Questions(1, firsts[1:], counts[1:], np.int16([[-1, 0, 1, 1]]))
+    questions = RoutingRequest(1, firsts[1:], counts[1:], np.int16([[-1, 0, 1, 1]]))
     assert np.array_equal(table.route(BINNED, questions), [[0, 1, 1, 0]])
 
 
@@ -45,7 +45,7 @@ def test_only_whole_groups_may_be_asked_about(table, first, count):
 @pytest.mark.parametrize("choices", [[0, 0, 0, 2], [0, 0, 0, -2], [0, 0, 0]])
 def test_choices_out_of_range_are_refused(table, choices):
     with pytest.raises(ProtocolError):
-        table.route(BINNED, Questions(1, np.int32([1]), np.int32([2]), np.int16([choices])))
+        table.route(BINNED, RoutingRequest(1, np.int32([1]), np.int32([2]), np.int16([choices])))
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from secureboost.boosting import predictor
 from secureboost.boosting.curves import party_curves
 from secureboost.boosting.export import to_xgboost
 from secureboost.boosting.forest import Forest, StoredForest
+from secureboost.boosting.interfaces import RemoteRouter
 from secureboost.boosting.local import LocalFeatures
 from secureboost.boosting.predictor import explain, find_leaves, predict_margins
-from secureboost.boosting.routing import DistantRouter
 from secureboost.errors import InputError
 from tests.boosting.harness import ROWS, as_text, assert_close, make_labels, make_table, matrix, train
 
@@ -64,7 +64,7 @@ def test_each_party_is_asked_once_a_depth_about_all_its_records_and_at_the_same_
 def test_about_a_few_rows_all_distant_parties_are_asked_before_any_is_awaited(model):
     steps = []
 
-    class Distant(DistantRouter, LocalFeatures):
+    class Distant(RemoteRouter, LocalFeatures):
         def begin(self, questions):
             steps.append("ask")
             return lambda: steps.append("wait") or LocalFeatures.route(self, questions)

@@ -9,8 +9,8 @@ from secureboost import limits
 from secureboost.boosting import binning, grower, local, lookup, predictor
 from secureboost.boosting.booster import Progress
 from secureboost.boosting.forest import Forest, StoredForest
+from secureboost.boosting.interfaces import InconsistentPartyError
 from secureboost.boosting.local import LocalFeatures, level_totals
-from secureboost.boosting.routing import InconsistentPartyError
 from secureboost.errors import InputError
 from tests.boosting.harness import ROWS, as_text, make_labels, make_parties, make_table, train
 

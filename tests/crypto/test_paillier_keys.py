@@ -6,8 +6,8 @@ import gmpy2
 import numpy as np
 import pytest
 
+from secureboost.compute.engines import make_key_holder
 from secureboost.crypto.paillier import words
-from secureboost.crypto.paillier.key_holder import make_key_holder
 from secureboost.crypto.paillier.native.speed import measure_speed
 from secureboost.crypto.paillier.private import generate_key
 from secureboost.crypto.paillier.public import PublicKey

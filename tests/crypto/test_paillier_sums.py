@@ -1,4 +1,4 @@
-"""A key holder and a summer joined in memory, against plain sums."""
+"""A key holder and a aggregator joined in memory, against plain sums."""
 
 import functools
 import itertools
@@ -16,12 +16,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from secureboost import limits
-from secureboost.crypto.paillier import histogram, words
-from secureboost.crypto.paillier.key_holder import KeyHolder
+from secureboost.compute.engines import hold_key, make_aggregator
+from secureboost.crypto.paillier import aggregator as histogram
+from secureboost.crypto.paillier import words
 from secureboost.crypto.paillier.layout import Layout, choose_layout
 from secureboost.crypto.paillier.packing import ReplyFormat
 from secureboost.crypto.paillier.private import generate_key
-from secureboost.crypto.paillier.summer import make_summer
 from secureboost.errors import ProtocolError
 
 LARGEST = 1 << 30
@@ -31,7 +31,7 @@ key_of = functools.cache(generate_key)
 
 @functools.cache
 def holder_of(engine="native", bits=2048, threads=2):
-    return KeyHolder(engine, key_of(bits), threads)
+    return hold_key(engine, key_of(bits), threads)
 
 
 def ints(batches):
@@ -58,19 +58,19 @@ class Job:
             layout.slots + 1
         ) - 1
 
-    def summer(self, engine="native", threads=2):
-        return closing(make_summer(engine, self.holder.public_key, self.bins, self.bin_counts, threads))
+    def aggregator(self, engine="native", threads=2):
+        return closing(make_aggregator(engine, self.holder.public_key, self.bins, self.bin_counts, threads))
 
     def upload(self):
         return self.holder.encrypt(self.layout, self.pairs, self.slots)
 
     def replies(self, ciphertexts, engine="native"):
-        with self.summer(engine) as summer:
-            return list(summer.sum(self.layout, self.features, ciphertexts, None, 1))
+        with self.aggregator(engine) as aggregator:
+            return list(aggregator.sum(self.layout, self.features, ciphertexts, None, 1))
 
-    def check(self, summer, ciphertexts, nodes=None, node_count=1):
+    def check(self, aggregator, ciphertexts, nodes=None, node_count=1):
         expected = self.plain_sums(np.zeros(self.layout.rows, int) if nodes is None else nodes, node_count)
-        replies = summer.sum(self.layout, self.features, ciphertexts, nodes, node_count)
+        replies = aggregator.sum(self.layout, self.features, ciphertexts, nodes, node_count)
         np.testing.assert_array_equal(self.holder.decrypt(self.layout, len(expected), replies), expected)
 
     def plain_sums(self, nodes, node_count):
@@ -86,10 +86,12 @@ class Job:
 
     def check_both_modes(self, engine="native", threads=2):
         ciphertexts = list(self.upload())
-        with self.summer(engine, threads) as summer:
-            self.check(summer, ciphertexts)
-            self.check(summer, ciphertexts, self.rng.choice(np.int32([-1, 0, 0, 0, 1]), self.layout.rows), 2)
-            self.check(summer, None, self.rng.integers(-1, 2, self.layout.rows, np.int32), 3)
+        with self.aggregator(engine, threads) as aggregator:
+            self.check(aggregator, ciphertexts)
+            self.check(
+                aggregator, ciphertexts, self.rng.choice(np.int32([-1, 0, 0, 0, 1]), self.layout.rows), 2
+            )
+            self.check(aggregator, None, self.rng.integers(-1, 2, self.layout.rows, np.int32), 3)
 
 
 @st.composite
@@ -125,8 +127,8 @@ def test_engines_mix(active, passive, rows, slots, k, threads):
 def test_every_row_at_the_extreme_in_one_bin(k, values):
     job = Job(Layout(2048, 255, 1, k), [1, 1, 1])
     job.bins[:], job.pairs[:], job.slots[:] = 0, values, (0, -1)
-    with job.summer() as summer:
-        job.check(summer, job.upload())
+    with job.aggregator() as aggregator:
+        job.check(aggregator, job.upload())
 
 
 @pytest.mark.parametrize(("rows", "slots", "k"), [(13_001, 1, 3), (60, 2000, 1)])
@@ -194,8 +196,8 @@ def test_garbage_is_hidden_under_a_mask_40_bits_wider(engine, monkeypatch):
     def fields_beside_the_cell(plaintext):
         return [plaintext >> start & (1 << layout.field_bits) - 1 for start in neighbours]
 
-    with job.summer(engine) as summer:
-        replies = [ints(summer.sum(layout, job.features, sent, None, 1))[0] for _ in range(40)]
+    with job.aggregator(engine) as aggregator:
+        replies = [ints(aggregator.sum(layout, job.features, sent, None, 1))[0] for _ in range(40)]
     plaintexts = [phe_decrypt(reply) for reply in replies]
     assert all(12345 not in fields_beside_the_cell(plaintext) for plaintext in plaintexts[:3])
     varying = functools.reduce(lambda bits, plaintext: bits | plaintext ^ plaintexts[0], plaintexts, 0)
@@ -212,7 +214,7 @@ def test_no_random_factor_repeats_across_threads_calls_and_holders(monkeypatch):
     zeros, nowhere = np.zeros((1500, 1, 2), np.int64), np.full((1500, 1), -1, np.int32)
 
     def distinct_factors():
-        with closing(KeyHolder("native", key, 3)) as other:
+        with closing(hold_key("native", key, 3)) as other:
             sent = ints(
                 b for holder in (holder_of(), other, other) for b in holder.encrypt(layout, zeros, nowhere)
             )
@@ -239,20 +241,20 @@ DAMAGE = {
 def test_malformed_ciphertexts_are_refused_and_both_sides_go_on(reason):
     job = Job(Layout(2048, 8, 1, 1), [30])
     sent, n = b"".join(job.upload()), job.holder.public_key.n
-    with job.summer() as summer:
+    with job.aggregator() as aggregator:
         for nodes in (None, np.zeros(8, np.int32)):
             with pytest.raises(ProtocolError, match=reason):
-                next(summer.sum(job.layout, job.features, DAMAGE[reason](sent, n), nodes, 1))
+                next(aggregator.sum(job.layout, job.features, DAMAGE[reason](sent, n), nodes, 1))
         with pytest.raises(ProtocolError, match=reason):
             job.holder.decrypt(job.layout, 30, DAMAGE[reason](b"".join(job.replies([sent])), n))
-        job.check(summer, [sent])
+        job.check(aggregator, [sent])
 
 
 @pytest.mark.parametrize("excess", [8 * LARGEST + 1, 1 << 2046])
 def test_a_sum_out_of_range_discards_the_key(excess):
     layout = Layout(2048, 8, 1, 1)
     (zero,) = words.to_ints(ReplyFormat(layout).masks(1))
-    with closing(KeyHolder("native", key_of(2048), 1)) as holder:
+    with closing(hold_key("native", key_of(2048), 1)) as holder:
 
         def decrypt(value):
             return holder.decrypt(layout, 1, [(1 + (zero + value) * holder.public_key.n).to_bytes(512)])
@@ -303,12 +305,12 @@ def test_impossible_layouts_are_refused(sizes):
 def test_malformed_requests_are_refused(change, reason):
     job, nodes = Job(Layout(2048, 4, 1, 1), [2, 2]), np.zeros(4, np.int32)
     request = {"layout": job.layout, "features": job.features, "nodes": nodes, "node_count": 1}
-    with job.summer() as summer:
+    with job.aggregator() as aggregator:
         with pytest.raises(ProtocolError, match="No ciphertexts"):
-            next(summer.sum(ciphertexts=None, **request))
-        job.check(summer, job.upload(), nodes)
+            next(aggregator.sum(ciphertexts=None, **request))
+        job.check(aggregator, job.upload(), nodes)
         with pytest.raises(ProtocolError, match=reason):
-            next(summer.sum(ciphertexts=None, **request | change))
+            next(aggregator.sum(ciphertexts=None, **request | change))
 
 
 @pytest.mark.parametrize(("value", "slot", "rows"), [(LARGEST + 1, 0, 4), (0, 1, 4), (0, -2, 4), (0, 0, 5)])
@@ -322,7 +324,7 @@ def test_a_layout_needs_no_numba_and_a_summer_no_private_key():
 import sys
 import secureboost.crypto.paillier.layout
 assert "numba" not in sys.modules
-from secureboost.crypto.paillier import summer
+from secureboost.crypto.paillier import aggregator
 from secureboost.crypto.paillier.native import evaluator
 from secureboost.crypto.paillier.reference import evaluator
 assert "secureboost.crypto.paillier.private" not in sys.modules

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import xgboost
 
-from secureboost.active.models.model import ModelStore
+from secureboost.active.models.store import ModelStore
 from secureboost.party.folder import PartyFolder
-from secureboost.passive.shares import Share
+from secureboost.passive.parts import PassivePart as Share
 from secureboost.storage import read_record
 from tests.boosting.harness import assert_close, matrix, train_xgboost
 from tests.parties import Parties, cli, cli_process, make_frames, pool
@@ -37,7 +37,7 @@ def predicted(parties, frames, model, *options):
 
 def stored(folder, model):
     """The trees and every party's lookup table."""
-    share = ModelStore(PartyFolder(folder)).load(model).share
+    share = ModelStore(PartyFolder(folder)).load(model).part
     peers = [next(folder.parent.glob(f"{peer.name}/**/{share.run}*.json")) for peer in share.peers]
     return share.forest, share.lookup, [read_record(path, Share).lookup for path in peers]
 

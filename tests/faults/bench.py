@@ -7,8 +7,8 @@ from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
-from secureboost.active.federation.peers import parse_peers
-from secureboost.active.models.model import ModelStore
+from secureboost.active.connection import parse_peers
+from secureboost.active.models.store import ModelStore
 from secureboost.active.scoring.online import make_query, open_session
 from secureboost.errors import SecureBoostError
 from secureboost.options import Compute

@@ -12,7 +12,7 @@ import pytest
 
 from secureboost.crypto.ot.pads import PadReceiver
 from secureboost.errors import LinkError, ProtocolError
-from secureboost.passive.shares import ShareStore
+from secureboost.passive.parts import PartStore
 from secureboost.transport import channel, client
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
@@ -42,7 +42,7 @@ def test_both_ends_notice_a_link_that_silently_drops_everything(tmp_path, quickl
 
 
 def test_an_abandoned_run_frees_its_rows_without_the_cycle_collector(world):
-    relay, rows, save = world.relay(), [], ShareStore.save_draft
+    relay, rows, save = world.relay(), [], PartStore.save_draft
 
     def save_and_watch(store, draft):
         rows.append(weakref.ref(draft.binned))
@@ -57,7 +57,7 @@ def test_an_abandoned_run_frees_its_rows_without_the_cycle_collector(world):
     gc.disable()
     try:
         with (
-            patch.object(ShareStore, "save_draft", save_and_watch),
+            patch.object(PartStore, "save_draft", save_and_watch),
             sending(cut_inside_a_sum),
             pytest.raises(LinkError),
         ):

@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 import pytest
 
-from secureboost.cli import doctor as verb
+from secureboost.cli import party as verb
 from secureboost.errors import InputError, LinkError, SecureBoostError
 from tests.faults.authority import Issued
 from tests.faults.relay import Relay

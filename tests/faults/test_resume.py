@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from secureboost.active.models.model import ModelStore
+from secureboost.active.models.store import ModelStore
 from secureboost.errors import InputError, LinkError, RefusedError
 from tests.faults.shortcuts import after_round, await_idle, press_ctrl_c, sending
 from tests.faults.world import World
@@ -138,7 +138,7 @@ def test_old_drafts_expire_and_old_shares_are_settled_by_the_active_party(world)
     for path in old:
         os.utime(path, (0, 0))
     world.fit(model="later")
-    runs = [ModelStore(world.folder("bank")).load(name).share.run for name in ("kept", "later")]
+    runs = [ModelStore(world.folder("bank")).load(name).part.run for name in ("kept", "later")]
     assert [path.name for path in world.files("telco/shares/bank/*")] == sorted(f"{run}.json" for run in runs)
     with pytest.raises(RefusedError, match="no longer holds this run"):
         world.fit("--resume", model="orphan")

@@ -9,10 +9,11 @@ import grpc
 import pytest
 
 from secureboost import limits
-from secureboost.active.federation.peers import parse_peers
+from secureboost.active.connection import parse_peers
+from secureboost.active.examples import read_examples
 from secureboost.active.observer import Observer
-from secureboost.active.training.examples import read_examples
-from secureboost.active.training.trainer import make_job, train
+from secureboost.active.training.job import make_job
+from secureboost.active.training.trainer import train
 from secureboost.errors import InputError, LinkError, RefusedError
 from secureboost.options import ExampleOptions, TrainingOptions
 from secureboost.party.trust import target
@@ -69,7 +70,7 @@ def test_jobs_of_several_peers_run_at_once_and_stay_apart(served):
 
     with sending(meet), ThreadPoolExecutor(len(jobs)) as pool:
         models = list(pool.map(train, jobs))
-    assert len({model.share.forest.model_dump_json() for model in models}) == 1
+    assert len({model.part.forest.model_dump_json() for model in models}) == 1
     with pytest.raises(RefusedError, match="no share of this model"):
         ask(served, wire.Predict(align=ALIGN, run=models[0].share.run, mode="blind"), "insurer")
 

@@ -7,11 +7,11 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from secureboost.api.processes import address_of, serving
+from secureboost.api.simulation import address_of, serving
 from secureboost.cli.output import Terminal
 from secureboost.errors import LinkError, RefusedError
 from secureboost.options import Compute
-from secureboost.passive.shares import ShareStore
+from secureboost.passive.parts import PartStore
 from secureboost.transport import federation_pb2 as wire
 from tests.faults.shortcuts import sending
 from tests.parties import make_frames
@@ -24,7 +24,7 @@ def test_a_thousand_passive_features_train(world):
     trained = world.train(bank, "wide", "m", "--n-estimators=1", "--max-depth=1", "--threads=1")
     assert trained.json["metrics"]["train"]["auc"] == 1
     assert [
-        record.split.feature for record in ShareStore(world.folder("telco"), "bank").all()[0].lookup.records
+        record.split.feature for record in PartStore(world.folder("telco"), "bank").all()[0].lookup.records
     ] == [999]
 
 

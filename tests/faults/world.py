@@ -1,9 +1,9 @@
 """A bank and its peers with small tables, for tests that break things."""
 
-from secureboost.active.federation.peers import dial_all
-from secureboost.active.models.model import ModelStore
+from secureboost.active.connection import dial_all
+from secureboost.active.models.store import ModelStore
 from secureboost.party.folder import PartyFolder
-from secureboost.passive.shares import ShareStore
+from secureboost.passive.parts import PartStore
 from tests.faults.relay import Relay
 from tests.parties import Parties, cli, make_frames
 
@@ -44,8 +44,8 @@ class World(Parties):
 
     def learnt(self, model="m"):
         """The model at every party."""
-        share = ModelStore(self.folder("bank")).load(model).share
-        theirs = [ShareStore(self.folder(name), "bank").load(share.run).lookup for name in self.passive]
+        share = ModelStore(self.folder("bank")).load(model).part
+        theirs = [PartStore(self.folder(name), "bank").load(share.run).lookup for name in self.passive]
         return [part.model_dump() for part in (share.forest, share.lookup, *theirs)]
 
     def files(self, pattern):

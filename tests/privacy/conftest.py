@@ -1,8 +1,8 @@
 import pytest
 
-from secureboost.active.federation import encrypted_histograms
 from secureboost.crypto.paillier import key_holder, private
 from secureboost.crypto.paillier.layout import Layout
+from secureboost.protocol import histograms as encrypted_histograms
 from tests.privacy.recorded import RecordedParties
 
 

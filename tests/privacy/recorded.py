@@ -6,14 +6,14 @@ import secrets
 
 import numpy as np
 
+from secureboost.audit.recording import TappedService
 from secureboost.crypto.paillier import words
 from secureboost.crypto.psi import intersect_as_active
 from secureboost.data import frame_table
 from secureboost.options import Compute
 from secureboost.party import trust
 from secureboost.party.folder import PartyFolder
-from secureboost.party.identifiers import digests_of
-from secureboost.report.audit.recording import TappedService
+from secureboost.protocol.alignment import digests_of
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.client import dial
 from tests.parties import Parties, cli

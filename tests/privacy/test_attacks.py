@@ -8,12 +8,11 @@ import pandas as pd
 import pytest
 from scipy.optimize import nnls
 
-from secureboost.boosting.seams import Level
-from secureboost.report.audit import bin_recovery
-from secureboost.report.audit.bin_recovery import recover_bins
-from secureboost.report.audit.label_guessing import Clues
-from secureboost.report.audit.purity import leaf_purity
-from secureboost.report.audit.recording import ColumnSums
+from secureboost.audit import bin_recovery
+from secureboost.audit.bin_recovery import recover_bins
+from secureboost.audit.label_guessing import Clues, leaf_purity
+from secureboost.audit.recording import ColumnSums
+from secureboost.boosting.interfaces import Level
 
 
 def view_of(bins, width, trees, seed=0):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from secureboost.active.models.model import ModelStore
+from secureboost.active.models.store import ModelStore
 from secureboost.cli.output import Terminal
 from secureboost.party.folder import PartyFolder
 from tests.parties import make_frames

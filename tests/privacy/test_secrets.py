@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from secureboost.active.federation.encrypted_histograms import EncryptedHistograms
-from secureboost.active.models.model import ModelStore
+from secureboost.active.models.store import ModelStore
 from secureboost.active.training.checkpoint import CheckpointFile
 from secureboost.party.folder import PartyFolder
+from secureboost.protocol.histograms import EncryptedHistograms
 from secureboost.transport import federation_pb2 as wire
 from tests.parties import make_frames
 from tests.privacy.recorded import SMALL, as_bytes, stored_bytes

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from secureboost.active.federation.encrypted_histograms import EncryptedHistograms
+from secureboost.protocol.histograms import EncryptedHistograms
 from tests.parties import make_frames
 from tests.privacy.recorded import kind_of
 

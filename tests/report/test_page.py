@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from secureboost.active.models.model import ModelStore
+from secureboost.active.models.store import ModelStore
 from secureboost.boosting.binning import FeatureBins
 from secureboost.errors import InputError
 from secureboost.party.folder import PartyFolder
@@ -94,7 +94,7 @@ def test_classic_mode_is_named_as_showing_nodes(pages):
 
 
 def test_the_bytes_add_up(reports):
-    costs = load(reports, "binary").share.costs
+    costs = load(reports, "binary").part.costs
     parts = [(each.opening, each.sent, each.received) for each in costs.bytes_by_peer.values()]
     assert np.min(parts) > 0 and np.sum(parts) == costs.bytes_on_wire
 

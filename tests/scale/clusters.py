@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from distributed import Client, LocalCluster, Security
 
-from secureboost.crypto.paillier.choices import Scheduler
+from secureboost.compute.settings import Scheduler
 from tests.faults.authority import Issued
 
 LOOPBACK = {

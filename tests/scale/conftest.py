@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from secureboost.active.models.model import ModelStore
+from secureboost.active.models.store import ModelStore
 from secureboost.party.folder import PartyFolder
 from tests.parties import Parties, make_frames
 
@@ -18,7 +18,7 @@ class Trainer:
     def train(self, mode, *options):
         sizes = "--n-estimators=2", "--max-depth=3"
         self.parties.train(self._frames[0], "rows", "model", f"--mode={mode}", *sizes, *options)
-        share = ModelStore(PartyFolder(self.parties.bank)).load("model").share
+        share = ModelStore(PartyFolder(self.parties.bank)).load("model").part
         return share.forest, share.lookup, self.parties.predict(self._frames[0], "model").to_csv()
 
 

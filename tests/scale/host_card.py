@@ -1,7 +1,7 @@
 """A stand-in for `numba.cuda` that compiles the same kernels for the CPU, at full key sizes.
 
-It is stricter than a card: indexes are checked, fresh memory holds rubbish, threads run in a shuffled order,
-and the host cannot read the card's arrays or hand its own to a kernel.
+It is stricter than a device: indexes are checked, fresh memory holds rubbish, threads run in a shuffled order,
+and the host cannot read the device's arrays or hand its own to a kernel.
 """
 
 import ctypes
@@ -28,7 +28,7 @@ class DeviceArray:
         return DeviceArray(self._array[rows])
 
     def __array__(self, *_, **__):
-        raise TypeError("The host read an array that is on the card.")
+        raise TypeError("The host read an array that is on the device.")
 
     def copy_to_host(self):
         return self._array.copy()

@@ -1,4 +1,4 @@
-"""The CUDA engine: on the card if there is one, and otherwise with its kernels compiled for the CPU."""
+"""The CUDA engine: on the device if there is one, and otherwise with its kernels compiled for the CPU."""
 
 import importlib
 import math
@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 from numba import cuda
 
+from secureboost.compute.engines import hold_key
 from secureboost.crypto import paillier
 from secureboost.crypto.paillier import words
-from secureboost.crypto.paillier.key_holder import KeyHolder
 from secureboost.crypto.paillier.layout import Layout
 from secureboost.errors import InputError
 from tests.crypto.test_paillier_sums import Job, ints, key_of, phe_decrypt
@@ -45,7 +45,7 @@ def engine():
 
 @pytest.mark.parametrize("bits", [2048, 3072])
 def test_products_equal_pythons_however_uneven_the_runs(engine, bits, monkeypatch):
-    monkeypatch.setattr(engine.card, "threads_at_once", lambda: 24)
+    monkeypatch.setattr(engine.device, "threads_at_once", lambda: 24)
     key, rng = key_of(bits).public_key, random.Random(bits)
     evaluator, square = engine.evaluator.CudaEvaluator(key), key.n**2
     edges = [1, 2, key.n - 1, key.n + 1, square - 1, (1 << 2 * bits - 2) - 1]
@@ -86,7 +86,7 @@ def test_a_ciphertext_is_the_generators_powers_to_the_drawn_exponents(engine, mo
 
 def test_random_factors_are_fresh_and_from_the_operating_system(monkeypatch):
     key, zeros, nowhere = key_of(2048), np.zeros((20, 1, 2), np.int64), np.full((20, 1), -1, np.int32)
-    with closing(KeyHolder("cuda", key, 2)) as holder:
+    with closing(hold_key("cuda", key, 2)) as holder:
 
         def distinct_factors():
             sent = ints(b for _ in range(2) for b in holder.encrypt(Layout(2048, 20, 1, 1), zeros, nowhere))
@@ -106,9 +106,9 @@ def test_random_factors_are_fresh_and_from_the_operating_system(monkeypatch):
     ],
 )
 def test_either_party_may_use_it_on_a_card_with_little_memory(engine, active, passive, layout, monkeypatch):
-    monkeypatch.setattr(engine.card, "_BATCHES_IN_MEMORY", 1)
-    monkeypatch.setattr(engine.card, "free_bytes", lambda: 12_000)
-    with closing(KeyHolder(active, key_of(layout.key_bits), 2)) as holder:
+    monkeypatch.setattr(engine.device, "_BATCHES_IN_MEMORY", 1)
+    monkeypatch.setattr(engine.device, "free_bytes", lambda: 12_000)
+    with closing(hold_key(active, key_of(layout.key_bits), 2)) as holder:
         job = Job(layout, [2, 3, 0, 1], holder=holder)
         assert active == "native" or len(list(job.upload())) > 1
         job.check_both_modes(passive)
@@ -121,7 +121,7 @@ def test_the_model_is_the_default_engines(trainer, mode):
 
 
 def test_without_a_gpu_both_parties_say_so_before_any_work(engine, trainer, monkeypatch):
-    monkeypatch.setattr(engine.card.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(engine.device.cuda, "is_available", lambda: False)
     trainer.parties.stop("telco")
     with pytest.raises(InputError, match="no GPU"):
         trainer.train("blind", "--engine=cuda")
@@ -133,16 +133,16 @@ def test_without_a_gpu_both_parties_say_so_before_any_work(engine, trainer, monk
 SIMULATED = """
 import numpy as np
 from secureboost.crypto.paillier import words
-from secureboost.crypto.paillier.cuda import card
+from secureboost.crypto.paillier.cuda import device
 from secureboost.crypto.paillier.cuda.ring import Combination, Ring
 
-card.threads_at_once, card._THREADS_PER_BLOCK = lambda: 4, 4
+device.threads_at_once, device._THREADS_PER_BLOCK = lambda: 4, 4
 n = 3**221
 ring, values = Ring(n), [n * n - 2, 5**300]
 table, totals = ring.empty(2), ring.ones(2)
-ring.enter(table, card.send_words(words.from_ints(values, 704)), ring.weights(1, 704))
+ring.enter(table, device.send_words(words.from_ints(values, 704)), ring.weights(1, 704))
 ring.multiply_runs(totals, table, np.int32([1] + [0] * 9), np.int64([0, 1, 10]))
-ring.multiply_powers(totals[:1], table, card.send_words(words.from_ints([1], 64)), 1)
+ring.multiply_powers(totals[:1], table, device.send_words(words.from_ints([1], 64)), 1)
 undo = pow(ring.radix, -1, n * n)
 found = words.to_ints(Combination(ring, [undo, undo * n], n * n)(totals))
 assert found == [values[1] ** 2 % n**2, values[0] ** 9 % n**2]

@@ -17,12 +17,12 @@ import pytest
 from distributed import Client, LocalCluster
 
 from secureboost import simulate
-from secureboost.crypto.paillier.choices import Scheduler, is_private
-from secureboost.crypto.paillier.cluster import adder, connection, pool
-from secureboost.crypto.paillier.cluster.member import Member
-from secureboost.crypto.paillier.key_holder import KeyHolder
+from secureboost.compute.dask import accumulator, pool
+from secureboost.compute.dask import pool as connection
+from secureboost.compute.dask.worker import Worker
+from secureboost.compute.engines import hold_key, make_aggregator
+from secureboost.compute.settings import Scheduler, is_private
 from secureboost.crypto.paillier.layout import Layout
-from secureboost.crypto.paillier.summer import make_summer
 from secureboost.errors import InputError, ProtocolError
 from secureboost.options import Compute, check_compute
 from tests.crypto.test_paillier_sums import Job, key_of
@@ -50,14 +50,14 @@ class Calls:
     """Counts what each worker is asked. `before(address, method)` runs ahead of each call."""
 
     def __init__(self, monkeypatch):
-        self.made, self.before, call = [], lambda *_: None, Member.call
+        self.made, self.before, call = [], lambda *_: None, Worker.call
 
         def counted(member, method, *arguments):
             self.made.append((member._address, method.__name__))
             self.before(*self.made[-1])
             return call(member, method, *arguments)
 
-        monkeypatch.setattr(Member, "call", counted)
+        monkeypatch.setattr(Worker, "call", counted)
 
     def by_worker(self, method):
         return collections.Counter(address for address, name in self.made if name == method)
@@ -75,7 +75,7 @@ def calls(monkeypatch):
 
 
 def summer_on(scheduler, job):
-    return closing(make_summer("native", job.holder.public_key, job.bins, job.bin_counts, 1, scheduler))
+    return closing(make_aggregator("native", job.holder.public_key, job.bins, job.bin_counts, 1, scheduler))
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -102,21 +102,21 @@ def test_the_passive_partys_cluster_gives_the_default_model(trainer, cluster, ca
     ],
 )
 def test_shards_that_cut_through_ciphertexts_merge(cluster, calls, monkeypatch, layout, bin_counts):
-    monkeypatch.setattr(adder, "_MOST_ROWS_PER_SHARD", 30)
-    monkeypatch.setattr(adder, "_MOST_CIPHERTEXTS_PER_TASK", 3 * layout.ciphertexts_per_row**2)
-    monkeypatch.setattr(adder, "_TASKS_PER_TALLY", 2)
-    monkeypatch.setattr(adder.ClusterEvaluator, "batch", 5)
+    monkeypatch.setattr(accumulator, "_MOST_ROWS_PER_SHARD", 30)
+    monkeypatch.setattr(accumulator, "_MOST_CIPHERTEXTS_PER_TASK", 3 * layout.ciphertexts_per_row**2)
+    monkeypatch.setattr(accumulator, "_TASKS_PER_PARTIAL_SUM", 2)
+    monkeypatch.setattr(accumulator.ClusterEvaluator, "batch", 5)
     job = Job(layout, bin_counts)
-    with summer_on(cluster.of("telco"), job) as summer:
-        job.check(summer, job.upload())
-        job.check(summer, job.upload(), np.zeros(layout.rows, np.int32))
+    with summer_on(cluster.of("telco"), job) as aggregator:
+        job.check(aggregator, job.upload())
+        job.check(aggregator, job.upload(), np.zeros(layout.rows, np.int32))
         uploads = calls.by_worker("keep")
-        job.check(summer, None, job.rng.integers(-1, 2, layout.rows, np.int32), 3)
+        job.check(aggregator, None, job.rng.integers(-1, 2, layout.rows, np.int32), 3)
         assert calls.by_worker("keep") == uploads
         job.pairs //= 2
-        job.check(summer, job.upload(), np.zeros(layout.rows, np.int32))
+        job.check(aggregator, job.upload(), np.zeros(layout.rows, np.int32))
         with pytest.raises(ProtocolError, match="More than"):
-            job.check(summer, [*job.upload(), *job.upload()])
+            job.check(aggregator, [*job.upload(), *job.upload()])
 
 
 def test_nothing_of_the_key_reaches_a_disk_or_the_scheduler_or_outlives_the_run(cluster):
@@ -136,7 +136,7 @@ def test_nothing_of_the_key_reaches_a_disk_or_the_scheduler_or_outlives_the_run(
     def actors():
         return sum(cluster.client.run(lambda dask_worker: len(dask_worker.state.actors)).values())
 
-    with closing(KeyHolder("native", key, 1, cluster.of("bank"))) as holder:
+    with closing(hold_key("native", key, 1, cluster.of("bank"))) as holder:
         Job(Layout(2048, 4200, 1, 1), [2], holder=holder).check_both_modes()
         assert actors() == 2
         assert (spills(), secret.encode() in cluster.on_disk(), scheduler_has_it()) == (0, False, False)
@@ -158,7 +158,7 @@ def test_a_worker_that_logs_every_message_does_not_log_the_key(caplog):
             n_workers=1, threads_per_worker=1, processes=False, protocol="tcp://", **LOOPBACK
         ) as one,
         caplog.at_level(logging.DEBUG, logger.name),
-        closing(KeyHolder("native", key, 1, Scheduler(one.scheduler_address, "bank"))) as holder,
+        closing(hold_key("native", key, 1, Scheduler(one.scheduler_address, "bank"))) as holder,
         ExitStack() as stack,
     ):
         logger.addHandler(caplog.handler)
@@ -198,7 +198,7 @@ def test_a_scheduler_that_the_named_authority_did_not_certify_is_refused(cluster
 
 
 def test_a_workers_own_error_is_not_taken_for_a_loss(cluster):
-    holder = KeyHolder("abacus", key_of(2048), 1, cluster.of("bank"))
+    holder = hold_key("abacus", key_of(2048), 1, cluster.of("bank"))
     with closing(holder), pytest.raises(InputError, match="no engine 'abacus'"):
         list(Job(Layout(2048, 1, 1, 1), [1], holder=holder).upload())
 
@@ -218,7 +218,7 @@ def test_a_worker_killed_mid_run_costs_time_only(trainer, cluster, calls, caplog
 
 @pytest.mark.parametrize(("method", "number"), [("add_sent", 5), ("collect", 1)])
 def test_a_lost_tally_is_redone_and_no_row_counted_twice(cluster, calls, monkeypatch, method, number):
-    monkeypatch.setattr(adder, "_MOST_ROWS_PER_SHARD", 10)
+    monkeypatch.setattr(accumulator, "_MOST_ROWS_PER_SHARD", 10)
     job, counter = Job(Layout(2048, 80, 1, 3), [2, 3]), itertools.count(1)
 
     def drop_the_link(_, name):
@@ -226,8 +226,8 @@ def test_a_lost_tally_is_redone_and_no_row_counted_twice(cluster, calls, monkeyp
             raise ConnectionResetError
 
     calls.before = drop_the_link
-    with summer_on(cluster.of("telco"), job) as summer:
-        job.check(summer, job.upload())
+    with summer_on(cluster.of("telco"), job) as aggregator:
+        job.check(aggregator, job.upload())
     assert calls.by_worker("add_sent").total() > 8
 
 
@@ -273,11 +273,11 @@ def test_loopback_needs_no_tls_but_does_need_a_worker(monkeypatch):
             summer_on(scheduler, job)
         plain.scale(1)
         plain.wait_for_workers(1)
-        with summer_on(scheduler, job) as summer:
-            job.check(summer, job.upload())
+        with summer_on(scheduler, job) as aggregator:
+            job.check(aggregator, job.upload())
         # Only the scheduler's list says that this worker is there; nothing may be sent to it.
         monkeypatch.setattr(connection.Client, "nthreads", lambda _: {"tcp://192.0.2.1:1": 1})
-        monkeypatch.setattr(pool, "Member", lambda *_: pytest.fail("The worker was enlisted."))
+        monkeypatch.setattr(pool, "Worker", lambda *_: pytest.fail("The worker was enlisted."))
         with pytest.raises(InputError, match="without TLS"):
             summer_on(scheduler, job)
 

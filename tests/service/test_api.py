@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from secureboost.active.models.model import ModelStore
+from secureboost.active.models.store import ModelStore
 from secureboost.errors import InputError, LinkError
 from secureboost.party.folder import PartyFolder
 from secureboost.service.jobs import TrainingJob
@@ -42,7 +42,7 @@ def training(office, name, *options):
 
 
 def trees(office, name):
-    return ModelStore(PartyFolder(office.bank)).load(name).share.forest
+    return ModelStore(PartyFolder(office.bank)).load(name).part.forest
 
 
 def test_remote_training_and_prediction_equal_local_ones(office, frames, tmp_path):

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from secureboost.active.federation.peers import dial_all
-from secureboost.active.models.model import ModelStore
+from secureboost.active.connection import dial_all
+from secureboost.active.models.store import ModelStore
 from secureboost.active.scoring.online import Session, open_session
 from secureboost.active.scoring.prediction import peers_of
 from secureboost.crypto.psi.presence import PresenceSender, held_by_all, introduce
 from secureboost.errors import LinkError, RefusedError
 from secureboost.party.certificates import common_name
 from secureboost.party.folder import PartyFolder
-from secureboost.passive.live_table import LiveTable
+from secureboost.passive.online import LiveTable
 from secureboost.service import scorer
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from secureboost.active.models.model import ModelStore
+from secureboost.active.models.store import ModelStore
 from secureboost.party.folder import PartyFolder
 from tests.parties import cli, make_frames
 from tests.service.office import QUICK, requests_for

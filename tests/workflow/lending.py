@@ -7,7 +7,7 @@ import pandas as pd
 import xgboost
 
 from secureboost.party.folder import PartyFolder
-from secureboost.passive.shares import ShareStore
+from secureboost.passive.parts import PartStore
 from tests.boosting.harness import make_labels, train_xgboost
 from tests.parties import pool
 
@@ -75,7 +75,7 @@ def flags(**options):
 
 
 def shares_at(parties, peer):
-    return ShareStore(PartyFolder(parties.root / peer), "bank").all()
+    return PartStore(PartyFolder(parties.root / peer), "bank").all()
 
 
 def share_files(parties):

@@ -104,7 +104,7 @@ def test_a_model_saved_twice_needs_both_names_deleted(parties, federation, poole
     with pytest.raises(InputError, match="for SecureBoostClassifier"):
         SecureBoostRegressor.load(federation, "again")
     federation.party.delete("again")
-    assert not any(loaded.model_.share.run in path.name for path in share_files(parties))
+    assert not any(loaded.model_.part.run in path.name for path in share_files(parties))
 
 
 def test_ids_that_a_peer_lacks(federation, lending, pooled, model):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from secureboost import SecureBoostClassifier, SecureBoostRegressor
-from secureboost.active.models.model import ModelStore
+from secureboost.active.models.store import ModelStore
 from secureboost.errors import RefusedError
 from tests.boosting.harness import assert_close, train_xgboost
 from tests.workflow.lending import matrix_of, oracle, own, shares_at
@@ -105,7 +105,7 @@ def test_a_foreign_or_missing_share_gives_no_score(parties, federation, lending)
     files = []
     for name in "right", "other":
         parties.train(own(pooled, "y"), "d", name, "--n-estimators=1")
-        files.append(parties.root / "shop" / "shares" / "bank" / f"{load(federation, name).share.run}.json")
+        files.append(parties.root / "shop" / "shares" / "bank" / f"{load(federation, name).part.run}.json")
     shutil.copy(files[1], files[0])
     with pytest.raises(RefusedError, match=r"right@1: shop .*another training run"):
         parties.predict(own(pooled), "right")
@@ -125,8 +125,8 @@ def test_early_stopping_leaves_exactly_the_kept_rounds_records(parties, federati
     booster = oracle(training, n_estimators=rounds, learning_rate=0.7)
     assert_close(model.predict_proba(own(held))[:, 1], booster.predict(matrix_of(held)))
     stored = model.model_
-    tables = [stored.share.lookup] + [
-        next(share.lookup for share in shares_at(parties, peer) if share.run == stored.share.run)
+    tables = [stored.part.lookup] + [
+        next(share.lookup for share in shares_at(parties, peer) if share.run == stored.part.run)
         for peer in parties.passive
     ]
     flat = stored.forest.flat

@@ -1,22 +1,20 @@
-"""The active party's model shares: immutable versions under a name."""
+"""The active party's part of a model."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import JsonValue, model_validator
 
 from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.forest import Forest, StoredForest
 from secureboost.boosting.lookup import LookupTable, StoredLookup
-from secureboost.errors import InputError
-from secureboost.party.config import Name, checked_name
-from secureboost.party.folder import PartyFolder
-from secureboost.storage import Record, Versioned, read_record, write_bytes, write_record
+from secureboost.party.config import Name
+from secureboost.storage import StrictModel, Versioned
 
 
-class PeerEntry(Record):
+class PeerEntry(StrictModel):
     name: Name
     dataset: Name
     snapshot: str
@@ -25,7 +23,7 @@ class PeerEntry(Record):
     reasons: list[str]
 
 
-class Traffic(Record):
+class Traffic(StrictModel):
     """Bytes with one peer: both ways before the first tree, and each way from then on."""
 
     opening: int = 0
@@ -33,7 +31,7 @@ class Traffic(Record):
     received: int = 0
 
 
-class Costs(Record):
+class Costs(StrictModel):
     align_seconds: float = 0.0
     train_seconds: float = 0.0
     tree_seconds: list[float] = []  # noqa: RUF012 - pydantic copies defaults
@@ -41,7 +39,7 @@ class Costs(Record):
     bytes_by_peer: dict[str, Traffic] = {}  # noqa: RUF012
 
 
-class Share(Versioned):
+class ActivePart(Versioned):
     """Everything that the active party keeps of one training run."""
 
     run: str
@@ -84,94 +82,48 @@ class Share(Versioned):
 class Model:
     name: str
     version: int
-    share: Share
+    part: ActivePart
 
     def __str__(self) -> str:
         return f"{self.name}@{self.version}"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The part is pickled as it is stored, so it has a format version and names no class."""
+        return {"name": self.name, "version": self.version, "stored": self.part.model_dump_json()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle of version 1 holds the part as objects, which lack the fields added since.
+        stored = state.get("stored") or json.dumps(state["share"], default=_fields_of)
+        vars(self).update(
+            name=state["name"], version=state["version"], part=ActivePart.model_validate_json(stored)
+        )
+
+    @property
+    def share(self) -> ActivePart:
+        """The name that the Python API gives to `part`."""
+        return self.part
+
     @cached_property
     def forest(self) -> Forest:
-        return Forest.from_stored(self.share.forest)
+        return Forest.from_stored(self.part.forest)
 
     @cached_property
     def lookup(self) -> LookupTable:
-        return LookupTable.from_stored(self.share.lookup)
+        return LookupTable.from_stored(self.part.lookup)
 
     @property
     def output_names(self) -> list[str]:
         """What each output predicts: a class, the positive one of two, or the label."""
-        return self.share.class_names[-self.forest.outputs :] or [self.share.label]
+        return self.part.class_names[-self.forest.outputs :] or [self.part.label]
 
     @property
     def reasons(self) -> list[str]:
         """For each feature, the text that its owner published, or its name."""
         published = [""] * len(self.lookup.features) + [
-            text for peer in self.share.peers for text in peer.reasons
+            text for peer in self.part.peers for text in peer.reasons
         ]
         return [text or feature.name for text, feature in zip(published, self.forest.features, strict=True)]
 
 
-class Current(Versioned):
-    version: int
-    # The newest version when this one was chosen; a later training run takes over again.
-    newest: int
-
-
-class ModelStore:
-    def __init__(self, folder: PartyFolder) -> None:
-        self._folder = folder.path / "models"
-
-    def names(self) -> list[str]:
-        return sorted({path.parent.name for path in self._folder.glob("*/[0-9]*.json")})
-
-    def versions(self, name: str) -> list[int]:
-        return self._numbers(name, "json")
-
-    def all(self) -> list[Model]:
-        return [self.load(f"{name}@{version}") for name in self.names() for version in self.versions(name)]
-
-    def current_version(self, name: str) -> int:
-        versions = self.versions(name)
-        if not versions:
-            raise InputError(f"There is no model {name} (stored: {', '.join(self.names()) or 'none'}).")
-        if (path := self._path(name, "current.json")).exists():
-            chosen = read_record(path, Current)
-            if chosen.version in versions and versions[-1] <= chosen.newest:
-                return chosen.version
-        return versions[-1]
-
-    def resolve(self, reference: str) -> tuple[str, int]:
-        """`NAME` for the current version, or `NAME@3`."""
-        name, given, number = reference.partition("@")
-        version = self.current_version(name)
-        if given:
-            if number not in (versions := list(map(str, self.versions(name)))):
-                raise InputError(f"{name} has no version {number!r} (stored: {', '.join(versions)}).")
-            version = int(number)
-        return name, version
-
-    def load(self, reference: str) -> Model:
-        name, version = self.resolve(reference)
-        return Model(name, version, read_record(self._path(name, f"{version}.json"), Share))
-
-    def add(self, name: str, share: Share) -> Model:
-        """The commit point of a run. The caller holds the name's lock."""
-        version = max([0, *self.versions(name), *self._numbers(name, "deleted")]) + 1
-        write_record(self._path(name, f"{version}.json"), share, replace=False)
-        return Model(name, version, share)
-
-    def make_current(self, model: Model) -> None:
-        chosen = Current(version=model.version, newest=self.versions(model.name)[-1])
-        write_record(self._path(model.name, "current.json"), chosen)
-
-    def remove(self, model: Model) -> None:
-        # The mark keeps a version's number from ever meaning another model.
-        write_bytes(self._path(model.name, f"{model.version}.deleted"), b"")
-        self._path(model.name, f"{model.version}.json").unlink()
-
-    def _numbers(self, name: str, suffix: str) -> list[int]:
-        stems = (path.stem for path in self._path(name, "").glob(f"*.{suffix}"))
-        return sorted(int(stem) for stem in stems if stem.isdecimal())
-
-    def _path(self, name: str, file: str) -> Path:
-        return self._folder / checked_name(name, "model") / file
+def _fields_of(instance: object) -> dict[str, Any]:
+    return {name: value for name, value in vars(instance).items() if not name.startswith("_")}

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from secureboost import limits
-from secureboost.active.scoring.prediction import Batch, Prediction
-from secureboost.active.scoring.results import measure
-from secureboost.active.training.examples import complete_numbers
-from secureboost.active.training.labels import labels_as_trained, natural_order
+from secureboost.active.examples import complete_numbers
+from secureboost.active.labels import labels_as_trained, natural_order
+from secureboost.active.scoring.prediction import Batch, Prediction, measure
 from secureboost.arrays import Bools, Float64s
 from secureboost.boosting.binning import apply_bins, stability_index
 from secureboost.columns import TextColumn
@@ -19,7 +18,7 @@ MAX_GROUPS = 1000
 
 
 class Decile(NamedTuple):
-    """From the highest predictions down. `actual` is the mean label, and `captured` the share of the
+    """From the highest predictions down. `actual` is the mean label, and `captured` the fraction of the
     labels' total, such as of all events, in this decile and those before it."""
 
     decile: int
@@ -79,8 +78,8 @@ def evaluate(batch: Batch, labels: Float64s, weights: Float64s | None, by: TextC
 
 
 def evaluate_columns(batch: Batch, label: str | None, weight: str | None, by: str | None) -> Evaluation:
-    table, share = batch.table, batch.model.share
-    labels = labels_as_trained(table, label or share.label, share.class_names).values
+    table, part = batch.table, batch.model.part
+    labels = labels_as_trained(table, label or part.label, part.class_names).values
     weights = complete_numbers(table, [weight], ~np.isnan(labels))[:, 0] if weight else None
     return evaluate(batch, labels, weights, table.text(by) if by else None)
 
@@ -98,9 +97,9 @@ def _deciles(prediction: Prediction, labels: Float64s, weights: Float64s) -> lis
             float(np.average(each[rows], weights=weights[rows])) for each in (values, labels)
         )
         captured += float(labels[rows] @ weights[rows])
-        shares = (actual * float(weights.sum()) / total, captured / total) if total > 0 else (None, None)
+        fractions = (actual * float(weights.sum()) / total, captured / total) if total > 0 else (None, None)
         extremes = float(values[rows].min()), float(values[rows].max())
-        deciles.append(Decile(band, int(rows.sum()), *extremes, predicted, actual, *shares))
+        deciles.append(Decile(band, int(rows.sum()), *extremes, predicted, actual, *fractions))
     return deciles
 
 
@@ -109,7 +108,7 @@ def drift(batch: Batch) -> Drift:
         raise InputError(f"Drift needs at least {limits.MIN_DRIFT_ROWS} rows; {batch.table.name} has fewer.")
     model, prediction = batch.model, batch.predict(drift=True)
     assert prediction.drift is not None
-    scores, baseline = prediction.values[prediction.scored_rows].T.astype(np.float32), model.share.score_bins
+    scores, baseline = prediction.values[prediction.scored_rows].T.astype(np.float32), model.part.score_bins
     indexes = map(stability_index, baseline, apply_bins(baseline, list(scores), scores.shape[1]))
     features = zip((feature.name for feature in model.forest.features), prediction.drift, strict=True)
     return Drift(

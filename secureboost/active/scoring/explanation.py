@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from secureboost.active.models.model import Model
-from secureboost.active.scoring.prediction import Batch, Prediction
-from secureboost.active.scoring.results import prediction_columns
+from secureboost.active.scoring.prediction import Batch, Prediction, prediction_columns
 from secureboost.arrays import Float64s
 from secureboost.boosting.metrics import chosen_classes
 from secureboost.columns import TextColumn
@@ -31,7 +30,7 @@ def importance(model: Model, own_name: str) -> dict[str, list[Importance]]:
     features, totals = model.forest.features, model.forest.importance()
     owners, parties = (
         [each.party for each in features],
-        [own_name, *(peer.name for peer in model.share.peers)],
+        [own_name, *(peer.name for peer in model.part.peers)],
     )
 
     def ranked(names: list[str], totals: list[Float64s]) -> list[Importance]:
@@ -67,7 +66,7 @@ class Explanation:
         """As a file has them."""
         credits = zip(self.features, self.contributions.T, strict=True)
         return {
-            **prediction_columns(self.prediction.values, self.prediction.model.share.class_names),
+            **prediction_columns(self.prediction.values, self.prediction.model.part.class_names),
             **{f"reason_{rank}": each for rank, each in enumerate(self._reason_columns(reasons), 1)},
             **{f"contribution_{name}": column for name, column in credits},
             "bias": self.bias,
@@ -91,7 +90,7 @@ def check_reason_count(count: int) -> None:
 
 def explain(batch: Batch, class_name: str | None = None) -> Explanation:
     """By default the positive one of two classes is explained, and of more each row's likeliest."""
-    classes = batch.model.share.class_names
+    classes = batch.model.part.class_names
     codes = {name.casefold(): code for code, name in enumerate(classes)}
     code = None if class_name is None else codes.get(class_name.casefold())
     if class_name is not None and code is None:

@@ -1,28 +1,33 @@
-"""Batch prediction: align, then route every row through every tree."""
+"""Batch prediction: align, route every row through every tree, and write or measure the result."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from secureboost.active.federation.alignment import Alignment, align_requests, intersect, review
-from secureboost.active.federation.peers import Patience, PeerData, dial_all, for_each
-from secureboost.active.federation.routing import PeerRouter
+from secureboost.active.connection import PeerData, RetryPolicy, connect
+from secureboost.active.examples import complete_numbers
 from secureboost.active.models.model import Model
 from secureboost.active.observer import Observer
-from secureboost.active.training.examples import complete_numbers
-from secureboost.active.training.run import naming_parties
 from secureboost.arrays import Float64s, Int64s
 from secureboost.boosting.binning import stability_index
 from secureboost.boosting.local import LocalFeatures
+from secureboost.boosting.metrics import chosen_classes, evaluate
 from secureboost.boosting.predictor import explain, predict_margins
-from secureboost.data import Table
-from secureboost.errors import InputError, ProtocolError, RefusedError
+from secureboost.columns import TextColumn
+from secureboost.data import Table, write_table
+from secureboost.errors import InputError, RefusedError
 from secureboost.options import PredictionOptions, check_prediction_options
-from secureboost.party.binned_rows import bin_rows
 from secureboost.party.folder import PartyFolder
-from secureboost.party.identifiers import digests_of
+from secureboost.protocol.binned_rows import bin_rows
+from secureboost.protocol.messages import for_each
+from secureboost.protocol.modes import mode_named
+from secureboost.protocol.routing import PeerRouter
+from secureboost.protocol.scoring import ask_drift
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
@@ -54,11 +59,11 @@ class Prediction:
 
 def peers_of(model: Model, given: Sequence[PeerData]) -> list[PeerData]:
     """The model's peers in its order. One that is not given is asked for the data set that it trained on."""
-    datasets = {peer.name: peer.dataset for peer in model.share.peers}
+    datasets = {peer.name: peer.dataset for peer in model.part.peers}
     for peer in given:
         if peer.name not in datasets:
             raise InputError(
-                f"{peer.name} has no share of {model} (its peers: {', '.join(datasets) or 'none'})."
+                f"{peer.name} has no part of {model} (its peers: {', '.join(datasets) or 'none'})."
             )
         datasets[peer.name] = peer.dataset
     return [PeerData(name, dataset) for name, dataset in datasets.items()]
@@ -84,9 +89,9 @@ class Batch:
         )
         # A fault in the file should show before any id is revealed.
         bin_rows(table, np.empty(0, np.int64), model.lookup)
-        patience = Patience(self.options.retry_seconds, self.observer)
+        retries = RetryPolicy(self.options.retry_seconds, self.observer)
         try:
-            prediction = patience.run(lambda: _attempt(batch, patience, contributions, drift))
+            prediction = retries.run(lambda: _attempt(batch, retries, contributions, drift))
         except RefusedError as error:
             raise RefusedError(f"Cannot predict with {model}: {error}") from None
         if unscored := table.rows - len(prediction.scored_rows):
@@ -97,11 +102,21 @@ class Batch:
         return prediction
 
 
-def _attempt(batch: Batch, patience: Patience, contributions: bool, drift: bool) -> Prediction:
-    model, table, mode, started = batch.model, batch.table, batch.options.mode, time.perf_counter()
-    with dial_all(batch.folder, [peer.name for peer in batch.peers]) as links, naming_parties(links):
-        alignment = _align(batch, links, patience)
-        aligned, rows, forest = time.perf_counter(), alignment.rows, model.forest
+def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: bool) -> Prediction:
+    model, table, started = batch.model, batch.table, time.perf_counter()
+    forest, mode = model.forest, mode_named(batch.options.mode)
+    join = batch.options.join or str(model.part.options["join"])
+    with connect(batch.folder, batch.peers) as connection:
+        links, requests = connection.links, connection.align_requests(table.rows, join)
+        connection.propose(
+            [wire.Predict(align=each, run=model.part.run, mode=mode.name) for each in requests], table
+        )
+        retries.note_contact()
+        facts = {"task": "predict", "model": str(model), "run": model.part.run, "mode": mode.name}
+        alignment = connection.align(
+            table, np.arange(table.rows), join, int(join == "inner"), batch.observer, **facts
+        )
+        aligned, rows = time.perf_counter(), alignment.rows
         local = LocalFeatures(0, model.lookup, bin_rows(table, rows, model.lookup), threads=1)
         routers = for_each(
             links,
@@ -122,27 +137,12 @@ def _attempt(batch: Batch, patience: Patience, contributions: bool, drift: bool)
         indexes,
         aligned - started,
         time.perf_counter() - aligned,
-        sum(link.bytes_on_wire for link in links),
+        connection.bytes_on_wire,
     )
 
 
-def _align(batch: Batch, links: Sequence[Link], patience: Patience) -> Alignment:
-    model, table, peers, mode = batch.model, batch.table, batch.peers, batch.options.mode
-    join = batch.options.join or str(model.share.options["join"])
-    for link, align in zip(links, align_requests(peers, table.rows, join), strict=True):
-        link.tell(wire.Predict(align=align, run=model.share.run, mode=mode))
-    digests = digests_of(table.ids)
-    sizes = [link.expect(wire.Accepted).ids for link in links]
-    patience.note_contact()
-    alignment = intersect(table, digests, np.arange(table.rows), links, sizes, join)
-    facts = {"task": "predict", "model": str(model), "run": model.share.run, "mode": mode}
-    least = int(join == "inner")
-    review(batch.folder, table, table.rows, peers, sizes, alignment, least, batch.observer, **facts)
-    return alignment
-
-
 def _base_margin(model: Model, table: Table, given: Float64s | None) -> Float64s | None:
-    columns = model.share.base_margin_columns
+    columns = model.part.base_margin_columns
     if given is None and columns:
         return complete_numbers(table, columns, np.ones(table.rows, np.bool_))
     if given is None and columns is not None:
@@ -155,18 +155,40 @@ def _base_margin(model: Model, table: Table, given: Float64s | None) -> Float64s
 
 
 def _drift(model: Model, local: LocalFeatures, links: Sequence[Link]) -> list[float]:
-    def ask(peer: int) -> list[float]:
-        links[peer].tell(wire.MeasureDrift())
-        indexes = list(links[peer].expect(wire.Drift).indexes)
-        if len(indexes) != len(model.share.peers[peer].aliases) or not np.isfinite(indexes).all():
-            raise ProtocolError("its drift is not of the model's features")
-        return indexes
-
-    own = map(stability_index, model.lookup.features, local.binned)
-    return [*own, *(index for indexes in for_each(links, ask) for index in indexes)]
+    theirs = for_each(links, lambda peer: ask_drift(links[peer], len(model.part.peers[peer].aliases)))
+    return [*map(stability_index, model.lookup.features, local.binned), *chain(*theirs)]
 
 
 def _by_table_row(values: Float64s, rows: Int64s, table: Table) -> Float64s:
     spread = np.full((table.rows, *values.shape[1:]), np.nan)
     spread[rows] = values
     return spread
+
+
+def prediction_columns(values: Float64s, classes: Sequence[str]) -> dict[str, Float64s | TextColumn]:
+    if values.shape[1] == 1:
+        return {"prediction": values[:, 0]}
+    codes = np.where(np.isnan(values[:, 0]), -1, chosen_classes(values)).astype(np.int32)
+    probabilities = {f"probability_{name}": column for name, column in zip(classes, values.T, strict=True)}
+    return {"prediction": TextColumn(codes, tuple(classes)), **probabilities}
+
+
+def write_predictions(path: Path, table: Table, prediction: Prediction) -> None:
+    write_rows(path, table, prediction_columns(prediction.values, prediction.model.part.class_names))
+
+
+def write_rows(path: Path, table: Table, columns: Mapping[str, Any]) -> None:
+    """Results for each row of the table, after its id."""
+    ids = table.written_ids()
+    for name in ids.keys() & columns.keys():
+        raise InputError(f"The id column cannot be named {name!r}, as a column of the results is. Rename it.")
+    write_table(path, {**ids, **columns})
+
+
+def measure(prediction: Prediction, labels: Float64s, weights: Float64s | None = None) -> dict[str, float]:
+    """Over the rows that have both a label and a prediction."""
+    model, values = prediction.model, prediction.values
+    rows = ~np.isnan(labels + values[:, 0])
+    power = float(str(model.part.options["tweedie_variance_power"]))
+    weights = None if weights is None else weights[rows]
+    return evaluate(model.forest.objective, model.forest.classes, labels[rows], values[rows], weights, power)

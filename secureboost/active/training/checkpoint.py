@@ -9,10 +9,9 @@ from filelock import FileLock, Timeout
 from pydantic import JsonValue
 
 from secureboost import limits
-from secureboost.active.federation.alignment import Alignment
-from secureboost.active.federation.routing import RecordGroup
 from secureboost.active.models.model import Costs
-from secureboost.active.training.run import Job, Origin, Run
+from secureboost.active.training.job import Job
+from secureboost.active.training.run import ResumeState, Run
 from secureboost.boosting.booster import Progress
 from secureboost.boosting.forest import Forest, StoredForest
 from secureboost.boosting.lookup import LookupTable, StoredLookup
@@ -20,6 +19,8 @@ from secureboost.boosting.tree import StoredTree
 from secureboost.errors import InputError
 from secureboost.options import model_options
 from secureboost.party.config import checked_name
+from secureboost.protocol.alignment import Alignment
+from secureboost.protocol.routing import RecordGroup
 from secureboost.storage import Versioned, read_archive, reading, remove_leftovers, write_archive
 
 _BINS = frozenset(range(limits.MAX_BINS + 1))
@@ -39,7 +40,7 @@ class _Stored(Versioned):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    origin: Origin
+    resumed: ResumeState
     groups: list[list[RecordGroup]]
     progress: Progress
     costs: Costs
@@ -117,7 +118,7 @@ class CheckpointFile:
             ]
             lookup, forest = LookupTable.from_stored(stored.lookup), Forest.from_stored(stored.forest)
             checkpoint = Checkpoint(
-                Origin(stored.run, Alignment(rows, present), lookup, stored.aliases),
+                ResumeState(stored.run, Alignment(rows, present), lookup, stored.aliases),
                 stored.groups,
                 Progress(forest, margins, stored.history, stored.best_round, best_margins),
                 stored.costs,
@@ -140,7 +141,7 @@ class CheckpointFile:
 
 
 def _arrays_fit(checkpoint: Checkpoint, job: Job) -> bool:
-    alignment, progress = checkpoint.origin.alignment, checkpoint.progress
+    alignment, progress = checkpoint.resumed.alignment, checkpoint.progress
     rows = alignment.rows
     indexes = [(rows, job.examples.table.rows), *((each, rows.size) for each in alignment.present)]
     return all(
@@ -155,7 +156,7 @@ def _arrays_fit(checkpoint: Checkpoint, job: Job) -> bool:
 
 
 def _trees_fit(checkpoint: Checkpoint, job: Job) -> bool:
-    origin, progress, parties = checkpoint.origin, checkpoint.progress, len(job.peers) + 1
+    resumed, progress, parties = checkpoint.resumed, checkpoint.progress, len(job.peers) + 1
     forest = progress.forest
     inherited = job.base.forest.record_counts(parties) if job.base else [0] * parties
     records = [
@@ -163,14 +164,14 @@ def _trees_fit(checkpoint: Checkpoint, job: Job) -> bool:
         for earlier, groups in zip(inherited[1:], checkpoint.groups, strict=True)
     ]
     return (
-        len(origin.aliases) == len(job.peers)
+        len(resumed.aliases) == len(job.peers)
         and forest.classes == len(job.examples.labels.class_names)
         and 0 <= progress.best_round <= forest.rounds <= job.last_round
         and all(0 < len(values) <= forest.rounds for values in progress.history.values())
-        and forest.record_counts(parties) == [len(origin.lookup), *records]
+        and forest.record_counts(parties) == [len(resumed.lookup), *records]
         and all(
             split.left_bins and 0 <= split.feature < len(aliases) and set(split.left_bins) <= _BINS
-            for aliases, groups in zip(origin.aliases, checkpoint.groups, strict=True)
+            for aliases, groups in zip(resumed.aliases, checkpoint.groups, strict=True)
             for group in groups
             for split in group.splits
         )

@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from secureboost.active.federation.peers import Patience
-from secureboost.active.models.model import ModelStore
-from secureboost.active.training.run import Job, Run, open_run
+from secureboost.active.connection import RetryPolicy
+from secureboost.active.models.store import ModelStore
+from secureboost.active.training.job import Job
+from secureboost.active.training.run import Run, open_run
 from secureboost.active.training.trainer import first_progress, metrics_of
 from secureboost.arrays import Float64s, Int64s
 from secureboost.boosting.booster import Progress, boost
@@ -42,10 +43,10 @@ def cross_validate(job: Job, folds: int) -> CrossValidation:
     if not 2 <= folds <= MAX_FOLDS:
         raise InputError(f"folds must be from 2 to {MAX_FOLDS}, not {folds}.")
     options, examples = job.options, job.examples
-    patience = Patience(options.retry_seconds, job.observer)
+    retries = RetryPolicy(options.retry_seconds, job.observer)
 
     def attempt() -> CrossValidation:
-        with open_run(job, folds * job.summed_rounds(0), patience) as run:
+        with open_run(job, folds * job.summed_rounds(0), retries) as run:
             rows = run.alignment.rows
             targets = examples.targets(rows, options.validation_fraction, options.random_state)
             if targets.train.sum() < folds:
@@ -63,7 +64,7 @@ def cross_validate(job: Job, folds: int) -> CrossValidation:
             run.settle(ModelStore(job.folder), kept=False)
             return result
 
-    return patience.run(attempt)
+    return retries.run(attempt)
 
 
 def _fit(job: Job, run: Run, targets: Targets, fold: int, folds: int) -> Progress:

@@ -6,17 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from secureboost.active.federation.peers import Patience, PeerData, dial_all, fetch_offers
-from secureboost.active.models.model import ModelStore
+from secureboost.active.connection import PeerData, RetryPolicy, connect
+from secureboost.active.examples import Examples
+from secureboost.active.models.store import ModelStore
 from secureboost.active.observer import Observer
-from secureboost.active.training.examples import Examples
+from secureboost.active.training.job import make_job
 from secureboost.active.training.run import Run, open_run
 from secureboost.active.training.selection import feature_name
-from secureboost.active.training.trainer import make_job
 from secureboost.arrays import Int64s
-from secureboost.boosting.pooled import PooledFeatures
-from secureboost.boosting.routing import InconsistentPartyError
-from secureboost.boosting.seams import Feature, Level
+from secureboost.boosting.grower import PooledFeatures
+from secureboost.boosting.interfaces import Feature, InconsistentPartyError, Level
 from secureboost.errors import InputError
 from secureboost.options import ScreenOptions, TrainingOptions
 from secureboost.party.folder import PartyFolder
@@ -29,7 +28,7 @@ class Offered(NamedTuple):
 
 
 class Bin(NamedTuple):
-    """The weight of evidence is ln(share of non-events / share of events): higher is safer."""
+    """The weight of evidence is ln(fraction of non-events / fraction of events): higher is safer."""
 
     feature: str
     bin: str
@@ -54,8 +53,8 @@ class Screening(NamedTuple):
 
 
 def offered_columns(folder: PartyFolder, peers: Sequence[PeerData]) -> list[Offered]:
-    with dial_all(folder, [peer.name for peer in peers]) as links:
-        offers = fetch_offers(links, peers)
+    with connect(folder, peers) as connection:
+        offers = connection.offers()
     return [
         Offered(feature_name(peer.name, column.alias), column.reason, ", ".join(offer.purposes))
         for peer, offer in zip(peers, offers, strict=True)
@@ -78,7 +77,7 @@ def screen(
     if (classes := len(examples.labels.class_names)) != 2:
         raise InputError(f"Screening needs a label of two classes; {examples.labels.name!r} has {classes}.")
     job = make_job(folder, examples, peers, "screen", options, observer)
-    with open_run(job, 1, Patience(0, observer)) as run:
+    with open_run(job, 1, RetryPolicy(0, observer)) as run:
         counts = _count_bins(run, examples.labels.values[run.alignment.rows].astype(np.int64))
         run.settle(ModelStore(folder), kept=False)
     parties, found = [folder.config.name, *(peer.name for peer in peers)], []

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from secureboost.active.training.examples import Examples
+from secureboost.active.examples import Examples
 from secureboost.errors import InputError
 from secureboost.options import TrainingOptions
 

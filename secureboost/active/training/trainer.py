@@ -1,80 +1,29 @@
 """Training a model, from the first message to the commit."""
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
 
-from secureboost.active.federation.peers import Patience, PeerData, for_each
-from secureboost.active.models.model import Costs, Model, ModelStore, Share, Traffic
-from secureboost.active.observer import Observer
+from secureboost.active.connection import RetryPolicy
+from secureboost.active.models.model import ActivePart, Costs, Model, Traffic
+from secureboost.active.models.store import ModelStore
 from secureboost.active.training.checkpoint import Checkpoint, CheckpointFile
-from secureboost.active.training.examples import Examples
-from secureboost.active.training.run import Job, Run, open_run
+from secureboost.active.training.job import Job
+from secureboost.active.training.run import Run, open_run
 from secureboost.boosting.binning import fit_bins
 from secureboost.boosting.booster import Progress, boost, start
 from secureboost.boosting.metrics import evaluate
-from secureboost.boosting.objectives import make_objective
-from secureboost.boosting.options import OBJECTIVES
 from secureboost.boosting.predictor import predict_margins
 from secureboost.boosting.targets import Targets
-from secureboost.crypto.paillier.readiness import check_ready
-from secureboost.errors import InputError, LinkError, RefusedError, SecureBoostError
-from secureboost.options import TrainingOptions, check_training_options, model_options
-from secureboost.party.config import checked_name
-from secureboost.party.folder import PartyFolder, now
+from secureboost.errors import LinkError, RefusedError, SecureBoostError
+from secureboost.options import model_options
+from secureboost.party.folder import now
+from secureboost.protocol.messages import for_each
 from secureboost.transport.link import Link
 
 _SCORE_BINS = 10
-
-
-def make_job(
-    folder: PartyFolder,
-    examples: Examples,
-    peers: Sequence[PeerData],
-    name: str,
-    options: TrainingOptions,
-    observer: Observer,
-    base: Model | None = None,
-) -> Job:
-    """Check all that can be checked without a peer, and fill in what follows from the data."""
-    check_training_options(options)
-    check_ready(options.engine, options.cluster_of(folder.config.name))
-    labels = examples.labels
-    if options.objective is None:
-        options = replace(options, objective=_objective_of(base) if base else labels.default_objective)
-        observer.objective_chosen(str(options.objective), "model" if base else "label")
-    if options.mode == "rl" and options.local_trees is None:
-        options = replace(options, local_trees=1)
-    labelled = examples.labelled_rows
-    make_objective(options, len(labels.class_names)).check_labels(labels.values[labelled])
-    if len(labelled) < examples.table.rows:
-        observer.say(f"{examples.table.rows - len(labelled):,} rows have no label and are left out.")
-    if base:
-        _check_continuable(base, examples, peers)
-    return Job(folder, examples, peers, checked_name(name, "model"), options, observer, base)
-
-
-def _objective_of(base: Model) -> str:
-    objective = str(base.share.options["objective"])
-    if objective not in OBJECTIVES:
-        raise InputError(f"{base} was trained with your own objective function; give it again to continue.")
-    return objective
-
-
-def _check_continuable(base: Model, examples: Examples, peers: Sequence[PeerData]) -> None:
-    names = [peer.name for peer in base.share.peers]
-    if [peer.name for peer in peers] != names:
-        raise InputError(
-            f"{base} can be continued only with its own peers, in order: {', '.join(names) or 'none'}."
-        )
-    if examples.labels.class_names != base.share.class_names:
-        raise InputError(f"{base} can be continued only with its own classes.")
-    if (examples.base_margin is None) != (base.share.base_margin_columns is None):
-        raise InputError(f"{base} can be continued only as it began, with a base margin or without.")
 
 
 def train(job: Job, *, resume: bool = False) -> Model:
@@ -84,7 +33,7 @@ def train(job: Job, *, resume: bool = False) -> Model:
 class _Training:
     def __init__(self, job: Job) -> None:
         self._job, self._store, self._file = job, ModelStore(job.folder), CheckpointFile(job)
-        self._patience = Patience(job.options.retry_seconds, job.observer)
+        self._retries = RetryPolicy(job.options.retry_seconds, job.observer)
         self._resumable = False
 
     def finish(self, resume: bool) -> Model:
@@ -100,7 +49,7 @@ class _Training:
                     f"This run replaces an interrupted one of {job.name}, which --resume would finish."
                 )
             try:
-                model = self._patience.run(self._attempt)
+                model = self._retries.run(self._attempt)
             except (LinkError, RefusedError, OSError, KeyboardInterrupt):
                 if self._resumable:
                     job.observer.unfinished(job.name)
@@ -115,7 +64,7 @@ class _Training:
             return model
         done = checkpoint.progress.forest.rounds if checkpoint else job.first_round
         with open_run(
-            job, job.summed_rounds(done), self._patience, checkpoint.origin if checkpoint else None
+            job, job.summed_rounds(done), self._retries, checkpoint.resumed if checkpoint else None
         ) as run:
             options, clock = job.options, _Clock(run, checkpoint.costs if checkpoint else Costs(), started)
             targets = job.examples.targets(
@@ -123,9 +72,10 @@ class _Training:
             )
             progress = _restore(run, checkpoint) if checkpoint else first_progress(job, run, targets)
             self._save(run, progress, clock.costs())
-            for progress in boost(options, targets, run.sources, run.recorders, progress, job.last_round):  # noqa: B020
+            rounds = boost(options, targets, run.sources, run.recorders, progress, job.last_round)
+            for progress in rounds:
                 clock.round_done()
-                self._patience.note_progress()
+                self._retries.note_progress()
                 self._save(run, progress, clock.costs())
             return self._commit(run, targets, progress, clock)
 
@@ -133,7 +83,7 @@ class _Training:
         """The last attempt may have died between its commit and removing its checkpoint."""
         name = self._job.name
         newest = (self._store.load(f"{name}@{number}") for number in self._store.versions(name)[-1:])
-        return next((model for model in newest if model.share.run == checkpoint.origin.run), None)
+        return next((model for model in newest if model.part.run == checkpoint.resumed.run), None)
 
     def _save(self, run: Run, progress: Progress, costs: Costs) -> None:
         self._file.save(run, progress, costs)
@@ -142,13 +92,13 @@ class _Training:
         self._job.observer.round_done(progress.forest.rounds, self._job.last_round, latest)
 
     def _commit(self, run: Run, targets: Targets, progress: Progress, clock: "_Clock") -> Model:
-        """Peers store their shares first, so that this party never holds a model that one of them lacks."""
+        """Peers store their parts first, so that this party never holds a model that one of them lacks."""
         job = self._job
         best = keep_best(run, progress)
         for_each(run.links, lambda peer: run.peers[peer].commit())
-        model = self._store.add(job.name, _share(job, run, targets, best, self._file.snapshot, clock.costs()))
+        model = self._store.add(job.name, _part(job, run, targets, best, self._file.snapshot, clock.costs()))
         job.folder.log("commit", model=str(model), run=run.id, peers=[peer.name for peer in job.peers])
-        # The model stands whatever follows. A peer that misses this word keeps its share, and asks later.
+        # The model stands whatever follows. A peer that misses this word keeps its part, and asks later.
         with suppress(SecureBoostError):
             run.settle(self._store, kept=True)
         return model
@@ -191,10 +141,12 @@ def metrics_of(job: Job, targets: Targets, progress: Progress) -> dict[str, dict
     return metrics
 
 
-def _share(job: Job, run: Run, targets: Targets, progress: Progress, snapshot: str, costs: Costs) -> Share:
+def _part(
+    job: Job, run: Run, targets: Targets, progress: Progress, snapshot: str, costs: Costs
+) -> ActivePart:
     examples, forest = job.examples, progress.forest
     scores = forest.transform(progress.margins[targets.train]).T.astype(np.float32)
-    return Share(
+    return ActivePart(
         run=run.id,
         created=now(),
         software_version=version("secureboost"),

@@ -33,7 +33,7 @@ class Evaluator(Protocol):
 
     # How many ciphertexts are best loaded and summed at once.
     batch: int
-    # Whether one call of `add_runs` uses the whole device, so that sharing it among threads would only harm.
+    # Whether one call of `add_runs` uses the whole device, so that dividing it among threads would only harm.
     is_parallel: bool
 
     def load(self, ciphertexts: UInt64s) -> Ciphertexts: ...
@@ -50,4 +50,4 @@ class Evaluator(Protocol):
         """Add to each totals[i] all of values[sources[bounds[i] : bounds[i + 1]]]."""
 
     def pack(self, terms: Ciphertexts, spacing: int, masks: UInt64s) -> UInt64s:
-        """Encrypt each mask afresh and add its equal share of `terms`, the t-th times 2^(t*spacing)."""
+        """Encrypt each mask afresh and add its equal portion of `terms`, the t-th times 2^(t*spacing)."""

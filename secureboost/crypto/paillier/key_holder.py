@@ -1,21 +1,17 @@
 """The active party's side: encrypt rows, and decrypt the sums that come back."""
 
-import functools
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from secureboost import limits
 from secureboost.arrays import Int32s, Int64s, UInt64s
 from secureboost.crypto.paillier import words
-from secureboost.crypto.paillier.choices import Scheduler
 from secureboost.crypto.paillier.engine import Cipher
 from secureboost.crypto.paillier.layout import VALUE_BITS, Layout
 from secureboost.crypto.paillier.packing import ReplyFormat, SumOutOfRangeError, pack_rows
-from secureboost.crypto.paillier.private import PrivateKey, generate_key
-from secureboost.crypto.paillier.readiness import check_engine
-from secureboost.crypto.paillier.workers import Workers
+from secureboost.crypto.paillier.public import PublicKey
+from secureboost.crypto.paillier.threads import ThreadPool
 from secureboost.errors import ProtocolError
 
 _DECRYPTIONS_PER_TASK = 64
@@ -23,19 +19,10 @@ _DECRYPTIONS_PER_TASK = 64
 
 class KeyHolder:
     def __init__(
-        self, engine: str, key: PrivateKey, threads: int, scheduler: Scheduler | None = None
+        self, cipher: Cipher, public_key: PublicKey, threads: int, on_close: Callable[[], None] = lambda: None
     ) -> None:
-        self.public_key, self._cluster = key.public_key, ExitStack()
-        self._cipher: Cipher | None
-        if scheduler is None:
-            self._cipher = _make_cipher(engine, key)
-        else:
-            from secureboost.crypto.paillier.cluster.cipher import ClusterCipher
-
-            self._cipher = remote = ClusterCipher(scheduler, functools.partial(_make_cipher, engine), key)
-            self._cluster.callback(remote.pool.close)
-            threads = remote.pool.tasks_at_once
-        self._workers = Workers(threads)
+        self.public_key, self._threads, self._on_close = public_key, ThreadPool(threads), on_close
+        self._cipher: Cipher | None = cipher
 
     def encrypt(self, layout: Layout, pairs: Int64s, slots: Int32s, announce: int = 1) -> Iterator[bytes]:
         """Batches of ciphertexts in row order, with pairs[r, j] in slot slots[r, j] of row r (-1: nowhere).
@@ -47,7 +34,7 @@ class KeyHolder:
         _check_rows(layout, pairs, slots)
         pairs, slots = np.ascontiguousarray(pairs, np.int64), np.ascontiguousarray(slots, np.int32)
         cipher.prepare(announce * layout.ciphertexts)
-        size = self._workers.task_size(layout.ciphertexts, cipher.batch)
+        size = self._threads.task_size(layout.ciphertexts, cipher.batch)
         per_frame = limits.FRAME_BYTES // layout.ciphertext_bytes
 
         def encrypt_batch(first: int) -> list[bytes]:
@@ -55,7 +42,7 @@ class KeyHolder:
             batch = cipher.encrypt(pack_rows(layout, self.public_key.n, pairs, slots, span))
             return [words.to_bytes(batch[i : i + per_frame]) for i in range(0, len(batch), per_frame)]
 
-        batches = self._workers.map(encrypt_batch, range(0, layout.ciphertexts, size))
+        batches = self._threads.map(encrypt_batch, range(0, layout.ciphertexts, size))
         return (frame for frames in batches for frame in frames)
 
     def decrypt(self, layout: Layout, cells: int, replies: Iterable[bytes]) -> Int64s:
@@ -65,11 +52,11 @@ class KeyHolder:
         def decrypt_batch(ciphertexts: UInt64s) -> Int64s:
             return reply_format.unpack(cipher.decrypt(ciphertexts))
 
-        size = self._workers.task_size(count, _DECRYPTIONS_PER_TASK)
+        size = self._threads.task_size(count, _DECRYPTIONS_PER_TASK)
         batches = words.read_ciphertexts(replies, self.public_key, count, size)
         blocks = np.empty((count * layout.blocks_per_reply, layout.slots_per_block, 2), np.int64)
         try:
-            for batch, sums in enumerate(self._workers.map(decrypt_batch, batches)):
+            for batch, sums in enumerate(self._threads.map(decrypt_batch, batches)):
                 blocks[batch * size * layout.blocks_per_reply :][: len(sums)] = sums
         except SumOutOfRangeError:
             # Whether a crafted reply is accepted says something of its plaintext: allow no second try.
@@ -81,8 +68,8 @@ class KeyHolder:
 
     def close(self) -> None:
         self._cipher = None
-        self._cluster.close()
-        self._workers.close()
+        self._on_close()
+        self._threads.close()
 
     def _cipher_for(self, layout: Layout) -> Cipher:
         cipher = self._cipher
@@ -91,28 +78,6 @@ class KeyHolder:
         if layout.key_bits != self.public_key.bits:
             raise ValueError("The layout is for a key of another size.")
         return cipher
-
-
-def make_key_holder(
-    engine: str, key_bits: int, threads: int, scheduler: Scheduler | None = None
-) -> KeyHolder:
-    """A holder of a fresh key."""
-    return KeyHolder(engine, generate_key(key_bits), threads, scheduler)
-
-
-def _make_cipher(engine: str, key: PrivateKey) -> Cipher:
-    check_engine(engine)
-    if engine == "phe":
-        from secureboost.crypto.paillier.reference.cipher import PheCipher
-
-        return PheCipher(key)
-    if engine == "cuda":
-        from secureboost.crypto.paillier.cuda.cipher import CudaCipher
-
-        return CudaCipher(key)
-    from secureboost.crypto.paillier.native.cipher import NativeCipher
-
-    return NativeCipher(key)
 
 
 def _check_rows(layout: Layout, pairs: Int64s, slots: Int32s) -> None:

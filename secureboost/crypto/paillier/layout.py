@@ -5,7 +5,7 @@ holds of one row. A plaintext is a sequence of positions, `spacing` bits apart, 
 
 With k rows a ciphertext, row j sits at position j. The passive party shifts a ciphertext so that the row
 it wants lands at the cell's position, and the other rows land in the k - 1 positions on either side. That
-garbage is masked. Neighbouring cells share the gap between them; with k = 3 a reply is, from bit 0:
+garbage is masked. Neighbouring cells have one gap between them; with k = 3 a reply is, from bit 0:
 
     gap gap CELL gap gap CELL gap gap
 """

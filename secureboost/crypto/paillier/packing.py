@@ -28,7 +28,7 @@ def _place(
     spacing: int,
     field_bits: int,
 ) -> None:
-    """Write signed values into base-2^32 digits. Fields are at least 32 bits apart, so none share one."""
+    """Write signed values into base-2^32 digits. Fields are at least 32 bits apart, so no two meet in one."""
     rows_per_ciphertext, ciphertexts_per_row, slots_per_block = shape
     for plaintext in range(len(digits)):
         group, block = divmod(first + plaintext, ciphertexts_per_row)

@@ -1,4 +1,4 @@
-"""Encryption on the card, by the method of `native.cipher`. The exponents are drawn on the host."""
+"""Encryption on the device, by the method of `native.cipher`. The exponents are drawn on the host."""
 
 import threading
 
@@ -7,13 +7,13 @@ import numpy as np
 
 from secureboost.arrays import UInt64s
 from secureboost.crypto.paillier import words
-from secureboost.crypto.paillier.cuda import card
-from secureboost.crypto.paillier.cuda.card import OnCard
+from secureboost.crypto.paillier.cuda import device
+from secureboost.crypto.paillier.cuda.device import DeviceArray
 from secureboost.crypto.paillier.cuda.ring import Combination, Ring
 from secureboost.crypto.paillier.native.cipher import NativeCipher
 from secureboost.crypto.paillier.private import Prime, PrivateKey
 
-# The wide table takes the card as long as 25,000 encryptions, and saves two thirds of each.
+# The wide table takes the device as long as 25,000 encryptions, and saves two thirds of each.
 _NARROW_WINDOW, _WIDE_WINDOW, _WIDE_FROM_ENCRYPTIONS = 4, 12, 10_000
 
 
@@ -25,18 +25,18 @@ class _Half:
         n = prime.value * other
         self._generator, self._weights = prime.generator, ring.weights(n, n.bit_length())
         self._window, self._powers = _NARROW_WINDOW, self._table(_NARROW_WINDOW)
-        share = other**2 * int(gmpy2.invert(other**2 * ring.radix, ring.square))
-        self.digit_weights = share, share * prime.value
+        coefficient = other**2 * int(gmpy2.invert(other**2 * ring.radix, ring.square))
+        self.digit_weights = coefficient, coefficient * prime.value
 
     def widen(self) -> None:
         if self._window < _WIDE_WINDOW:
             self._window, self._powers = _WIDE_WINDOW, self._table(_WIDE_WINDOW)
 
-    def encrypt(self, out: OnCard, plaintexts: OnCard, exponents: UInt64s) -> None:
+    def encrypt(self, out: DeviceArray, plaintexts: DeviceArray, exponents: UInt64s) -> None:
         self.ring.enter(out, plaintexts, self._weights, plus_one=True)
-        self.ring.multiply_powers(out, self._powers, card.send_words(exponents), self._window)
+        self.ring.multiply_powers(out, self._powers, device.send_words(exponents), self._window)
 
-    def _table(self, window: int) -> OnCard:
+    def _table(self, window: int) -> DeviceArray:
         """Row (s << window) + d is the product of the generator's squares that d's bits pick."""
         ring, squares = self.ring, [gmpy2.mpz(self._generator)]
         steps = -(-ring.modulus.bit_length() // window)
@@ -59,9 +59,9 @@ class CudaCipher:
         self._combine = Combination(ring, weights, public.n**2)
         # Both halves; the plaintext, the exponents and the ciphertext.
         item_bytes = 2 * ring.number_bytes + public.bits // 2
-        self.batch = min(card.threads_at_once(), card.items_that_fit(item_bytes))
+        self.batch = min(device.threads_at_once(), device.items_that_fit(item_bytes))
         self._encryptions = 0
-        # One batch is on the card at a time, while other threads draw exponents and convert.
+        # One batch is on the device at a time, while other threads draw exponents and convert.
         self._turn = threading.Lock()
 
     def prepare(self, encryptions: int) -> None:
@@ -75,7 +75,7 @@ class CudaCipher:
         count = len(plaintexts)
         exponents = [words.random_below(count, half.ring.modulus - 1) for half in self._halves]
         with self._turn:
-            sent, parts = card.send_words(plaintexts), self._halves[0].ring.empty(2 * count)
+            sent, parts = device.send_words(plaintexts), self._halves[0].ring.empty(2 * count)
             for start, half, drawn in zip((0, count), self._halves, exponents, strict=True):
                 half.encrypt(parts[start : start + count], sent, drawn)
             return self._combine(parts)

@@ -1,10 +1,10 @@
-"""Sums of ciphertexts on the card, where they stay until they are packed."""
+"""Sums of ciphertexts on the device, where they stay until they are packed."""
 
 from collections.abc import Sequence
 
 from secureboost.arrays import Int32s, Int64s, UInt64s
-from secureboost.crypto.paillier.cuda import card
-from secureboost.crypto.paillier.cuda.card import OnCard
+from secureboost.crypto.paillier.cuda import device
+from secureboost.crypto.paillier.cuda.device import DeviceArray
 from secureboost.crypto.paillier.cuda.ring import Combination, Ring
 from secureboost.crypto.paillier.native.evaluator import NativeEvaluator
 from secureboost.crypto.paillier.public import PublicKey
@@ -21,29 +21,29 @@ class CudaEvaluator:
         self._weights = ring.weights(1, 2 * key.bits)
         undo = pow(ring.radix, -1, ring.square)
         self._leave = Combination(ring, [undo, undo * key.n], ring.square)
-        wanted = _CIPHERTEXTS_PER_THREAD * card.threads_at_once()
-        self.batch = min(wanted, card.items_that_fit(ring.number_bytes + key.bits // 4))
+        wanted = _CIPHERTEXTS_PER_THREAD * device.threads_at_once()
+        self.batch = min(wanted, device.items_that_fit(ring.number_bytes + key.bits // 4))
 
-    def load(self, ciphertexts: UInt64s) -> OnCard:
+    def load(self, ciphertexts: UInt64s) -> DeviceArray:
         loaded = self._ring.empty(len(ciphertexts))
-        self._ring.enter(loaded, card.send_words(ciphertexts), self._weights)
+        self._ring.enter(loaded, device.send_words(ciphertexts), self._weights)
         return loaded
 
-    def store(self, ciphertexts: OnCard) -> UInt64s:
+    def store(self, ciphertexts: DeviceArray) -> UInt64s:
         return self._leave(ciphertexts)
 
-    def join(self, parts: Sequence[OnCard]) -> OnCard:
+    def join(self, parts: Sequence[DeviceArray]) -> DeviceArray:
         joined, start = self._ring.empty(sum(map(len, parts))), 0
         for part in filter(len, parts):
             joined[start : start + len(part)].copy_to_device(part)
             start += len(part)
         return joined
 
-    def zeros(self, count: int) -> OnCard:
+    def zeros(self, count: int) -> DeviceArray:
         return self._ring.ones(count)
 
-    def add_runs(self, totals: OnCard, values: OnCard, sources: Int32s, bounds: Int64s) -> None:
+    def add_runs(self, totals: DeviceArray, values: DeviceArray, sources: Int32s, bounds: Int64s) -> None:
         self._ring.multiply_runs(totals, values, sources, bounds)
 
-    def pack(self, terms: OnCard, spacing: int, masks: UInt64s) -> UInt64s:
+    def pack(self, terms: DeviceArray, spacing: int, masks: UInt64s) -> UInt64s:
         return self._host.pack(self._host.load(self.store(terms)), spacing, masks)

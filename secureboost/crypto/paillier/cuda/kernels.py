@@ -1,4 +1,4 @@
-"""What the card runs, one thread a number or a stretch of factors.
+"""What the device runs, one thread a number or a stretch of factors.
 
 Numbers have the shape (count, 2 * tiles, TILE). Integers are rows of 32-bit words from the least significant.
 """

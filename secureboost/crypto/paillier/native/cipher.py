@@ -60,8 +60,8 @@ class _Half:
         self._plaintext_weights = ring.weights(n, n.bit_length())
         self._ciphertext_weights = ring.weights(1, 2 * n.bit_length())
         self._order = secret_windows(p - 1)
-        share = other**2 * inverse(other**2 * ring.radix, ring.square)
-        self.encrypted_weights = share, share * p
+        coefficient = other**2 * inverse(other**2 * ring.radix, ring.square)
+        self.encrypted_weights = coefficient, coefficient * p
         # c^(p-1) = 1 - m*other*p modulo p^2, so the high digit is -m*other.
         self.decrypted_weights = 0, other * inverse(-(other**2), p)
 

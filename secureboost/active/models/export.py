@@ -1,0 +1,43 @@
+"""Merging every party's part of a model into one XGBoost file."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from secureboost.active.models.model import Model
+from secureboost.boosting.export import to_xgboost
+from secureboost.boosting.lookup import LookupTable
+from secureboost.errors import InputError
+from secureboost.protocol.handover import HandedPart
+from secureboost.storage import read_record, write_bytes
+
+
+def export(model: Model, parts: Sequence[Path], out: Path) -> None:
+    """A feature keeps its column's name; a peer's is `PEER.COLUMN` if another party has that name too."""
+    tables = [model.lookup, *_handed_tables(model, parts)]
+    prefixes = ["", *(f"{peer.name}." for peer in model.part.peers)]
+    owners = Counter(feature.name for table in tables for feature in table.features)
+    names = [
+        prefix * (owners[feature.name] > 1) + feature.name
+        for prefix, table in zip(prefixes, tables, strict=True)
+        for feature in table.features
+    ]
+    merged = to_xgboost(model.forest, tables, names)
+    merged["learner"]["attributes"]["classes"] = json.dumps(model.part.class_names)
+    write_bytes(out, json.dumps(merged).encode())
+
+
+def _handed_tables(model: Model, files: Sequence[Path]) -> list[LookupTable]:
+    run, tables = model.part.run, {}
+    for file in files:
+        handed = read_record(file, HandedPart)
+        if handed.run != run:
+            raise InputError(f"{file} comes from another training run than {model}, whose run is {run}.")
+        tables[handed.snapshot] = LookupTable.from_stored(handed.lookup)
+    if lacking := [peer.name for peer in model.part.peers if peer.snapshot not in tables]:
+        raise InputError(
+            f"{model} needs the part of {' and '.join(lacking)} too. Its operator runs "
+            f"`secureboost handover DIR {run} --with PEER --out FILE` and sends you the file."
+        )
+    return [tables[peer.snapshot] for peer in model.part.peers]

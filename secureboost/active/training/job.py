@@ -1,0 +1,96 @@
+"""What the user asked to train, checked as far as it can be without a peer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from secureboost.active.connection import PeerData
+from secureboost.active.examples import Examples
+from secureboost.active.models.model import Model
+from secureboost.active.observer import Observer
+from secureboost.boosting.objectives import make_objective, output_count
+from secureboost.boosting.options import OBJECTIVES
+from secureboost.compute.engines import check_ready
+from secureboost.errors import InputError
+from secureboost.options import TrainingOptions, check_training_options
+from secureboost.party.config import checked_name
+from secureboost.party.folder import PartyFolder
+from secureboost.protocol.modes import MODES, Mode
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the user asked for. `options` are checked, and name their objective."""
+
+    folder: PartyFolder
+    examples: Examples
+    peers: Sequence[PeerData]
+    name: str
+    options: TrainingOptions
+    observer: Observer
+    base: Model | None = None
+
+    @property
+    def mode(self) -> Mode:
+        return MODES[self.options.mode]
+
+    @property
+    def outputs(self) -> int:
+        return output_count(len(self.examples.labels.class_names))
+
+    @property
+    def first_round(self) -> int:
+        return self.base.forest.rounds if self.base else 0
+
+    @property
+    def last_round(self) -> int:
+        return self.first_round + self.options.rounds
+
+    def summed_rounds(self, done: int) -> int:
+        """How many of the remaining rounds involve the peers."""
+        return max(0, self.last_round - max(done, self.options.local_trees or 0))
+
+
+def make_job(
+    folder: PartyFolder,
+    examples: Examples,
+    peers: Sequence[PeerData],
+    name: str,
+    options: TrainingOptions,
+    observer: Observer,
+    base: Model | None = None,
+) -> Job:
+    """Check all that can be checked without a peer, and fill in what follows from the data."""
+    check_training_options(options)
+    check_ready(options.engine, options.cluster_of(folder.config.name))
+    labels = examples.labels
+    if options.objective is None:
+        options = replace(options, objective=_objective_of(base) if base else labels.default_objective)
+        observer.objective_chosen(str(options.objective), "model" if base else "label")
+    if options.local_trees is None:
+        options = replace(options, local_trees=MODES[options.mode].local_trees)
+    labelled = examples.labelled_rows
+    make_objective(options, len(labels.class_names)).check_labels(labels.values[labelled])
+    if len(labelled) < examples.table.rows:
+        observer.say(f"{examples.table.rows - len(labelled):,} rows have no label and are left out.")
+    if base:
+        _check_continuable(base, examples, peers)
+    return Job(folder, examples, peers, checked_name(name, "model"), options, observer, base)
+
+
+def _objective_of(base: Model) -> str:
+    objective = str(base.part.options["objective"])
+    if objective not in OBJECTIVES:
+        raise InputError(f"{base} was trained with your own objective function; give it again to continue.")
+    return objective
+
+
+def _check_continuable(base: Model, examples: Examples, peers: Sequence[PeerData]) -> None:
+    names = [peer.name for peer in base.part.peers]
+    if [peer.name for peer in peers] != names:
+        raise InputError(
+            f"{base} can be continued only with its own peers, in order: {', '.join(names) or 'none'}."
+        )
+    if examples.labels.class_names != base.part.class_names:
+        raise InputError(f"{base} can be continued only with its own classes.")
+    if (examples.base_margin is None) != (base.part.base_margin_columns is None):
+        raise InputError(f"{base} can be continued only as it began, with a base margin or without.")

@@ -1,0 +1,172 @@
+"""The verbs that play every party on one machine."""
+
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from secureboost.boosting.options import option
+from secureboost.cli.arguments import Encoding, Ids, Json, Label, check_output, expand_options
+from secureboost.cli.output import Terminal, metrics_text, say, show, table_text
+from secureboost.errors import InputError
+from secureboost.options import ExampleOptions, TrainingOptions
+from secureboost.protocol.modes import MODES
+
+_OUTPUTS = ("data", "predictions.csv", "report.html")
+
+if TYPE_CHECKING:
+    from secureboost.audit.trials import Findings, PeerFindings
+
+
+def demo_command(
+    out: Annotated[Path | None, Option(metavar="DIR", help="Default: a new temporary folder.")] = None,
+    files_only: Annotated[
+        bool, Option("--files-only", help="Only write the made-up tables, in DIR/data.")
+    ] = False,
+) -> None:
+    """Run a three-party credit example; it needs no files."""
+    from secureboost.api.demo_data import holds_demo_files, write_demo_files
+
+    out = out or Path(tempfile.mkdtemp(prefix="secureboost-demo-"))
+    if not holds_demo_files(out / "data") and (taken := [name for name in _OUTPUTS if (out / name).exists()]):
+        raise InputError(f"{out / taken[0]} exists, and the demo would write over it. Choose another --out.")
+    if files_only:
+        return show(False, {}, "\n".join(map(str, write_demo_files(out / "data").values())))
+
+    from secureboost.api.trial import run_demo
+    from secureboost.report.evidence import evidence_of
+    from secureboost.report.page import write_report
+
+    with Terminal() as terminal:
+        demo = run_demo(out, terminal)
+    evidence = evidence_of(demo.bank, demo.test, demo.prediction, demo.mode)
+    write_report(out / "report.html", "bank", demo.prediction.model, evidence)
+    models = {"bank alone": evidence.metrics_alone, "bank + telco + shop": evidence.metrics}
+    table = table_text(["model", "test AUC"], [(name, f"{each['auc']:.3f}") for name, each in models.items()])
+    where = f"Open {out / 'report.html'}\nThe files, the parties' folders and the predictions are beside it."
+    return show(False, {}, f"{table}\n{where}")
+
+
+@expand_options
+def simulate_command(
+    active: Annotated[Path, Option(metavar="FILE", help="The table that has the label.")],
+    passive: Annotated[list[Path], Option(metavar="FILE", help="A passive party's table; may be repeated.")],
+    ids: Ids,
+    label: Label,
+    out: Annotated[Path, Option(metavar="DIR", help="For predictions.csv and the parties' folders.")],
+    parts: ExampleOptions,
+    options: TrainingOptions,
+    passive_ids: Annotated[
+        list[str] | None,
+        Option("--passive-id", metavar="COLUMN", help="The passive tables' name for --id, if it differs."),
+    ] = None,
+    test_active: Annotated[
+        Path | None, Option(metavar="FILE", help="Rows to score. Default: --active.")
+    ] = None,
+    test_passive: Annotated[list[Path] | None, Option(metavar="FILE", help="One for each --passive.")] = None,
+    publish_names: Annotated[
+        bool, Option("--publish-names", help="Call passive features PARTY.COLUMN, not PARTY.f1.")
+    ] = False,
+    encoding: Encoding = "utf-8",
+    as_json: Json = False,
+) -> None:
+    """Train and predict on your own files, on this machine."""
+    from secureboost.active.examples import read_examples
+    from secureboost.api.simulation import names_for, start_parties
+    from secureboost.api.trial import TrialFiles, run_trial
+    from secureboost.cli.summaries import training_facts, training_text
+    from secureboost.options import check_training_options
+
+    check_training_options(options)
+    examples = read_examples(active, ids, label, parts, options, encoding)
+    files = TrialFiles(passive, test_active, test_passive or (), encoding, publish_names, passive_ids or ())
+    out.mkdir(parents=True, exist_ok=True)
+    predictions = out / "predictions.csv"
+    check_output(predictions, active, parts.validation, test_active, *passive, *files.test_passive)
+    with Terminal() as terminal, start_parties(out, names_for(passive), options.without_cluster()) as parties:
+        # Nobody restarts a simulated party, so there is nothing to wait for.
+        trial = run_trial(parties, examples, files, replace(options, retry_seconds=0), predictions, terminal)
+    prediction, model = trial.prediction, trial.prediction.model
+    facts = training_facts(model, options.engine) | {
+        "predicted_rows": len(prediction.scored_rows),
+        "predict_seconds": prediction.predict_seconds,
+        "predict_bytes_on_wire": prediction.bytes_on_wire,
+        "metrics": trial.metrics,
+    }
+    if list(trial.metrics) == ["train"]:
+        say("Metrics on training rows flatter. To hold some out, add --validation-fraction 0.2.")
+    show(as_json, facts, f"{training_text(model)}\n{metrics_text(trial.metrics)}\nPredictions: {predictions}")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Options(TrainingOptions):
+    mode: str = option("all", f"Audit only this mode: {', '.join(MODES)}.")
+
+
+@expand_options
+def audit_command(
+    passive: Annotated[list[Path], Option(metavar="FILE", help="A passive party's table; may be repeated.")],
+    ids: Ids,
+    parts: ExampleOptions,
+    options: _Options,
+    active: Annotated[
+        Path | None, Option(metavar="FILE", help="The table that has the label. Default: a made-up one.")
+    ] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The column of --active to predict.")] = None,
+    encoding: Encoding = "utf-8",
+    as_json: Json = False,
+) -> None:
+    """Measure what each party could learn, on your own files."""
+    from secureboost.audit.trials import audit_files
+
+    with Terminal() as terminal:
+        found = audit_files(active, passive, ids, label, parts, options, terminal, encoding)
+    show(as_json, {**asdict(found), "made_up_labels": active is None}, _text(found))
+
+
+def _text(found: "Findings") -> str:
+    blocks = []
+    for name in next(iter(found.modes.values())).peers:
+        by_mode = {mode: each.peers[name] for mode, each in found.modes.items()}
+        blocks += [_labels_text(name, found.event, by_mode), _bins_text(name, by_mode)]
+    purities = zip(*(each.leaf_purity for each in found.modes.values()), strict=False)
+    trees = table_text(["tree", *found.modes], [(tree, *row) for tree, row in enumerate(purities, 1)])
+    return "\n\n".join([*blocks, f"Leaf purity, against {found.base_purity:.4g} for a single leaf:\n{trees}"])
+
+
+def _labels_text(name: str, event: str, by_mode: "dict[str, PeerFindings]") -> str:
+    guesses = {mode: each.labels for mode, each in by_mode.items()}
+    rows = [
+        (mode, each.own_columns, each.with_lookup_table, each.all_received, each.no_known_label)
+        for mode, each in guesses.items()
+    ]
+    header = ["mode", "own columns", "+ lookup table", "+ all it received", "lookup table, no known label"]
+    known = next(iter(guesses.values())).known_labels
+    title = f"How well {name} guesses whether {event}, knowing {known} labels (AUC; 0.5 is chance):"
+    return f"{title}\n{table_text(header, rows)}"
+
+
+def _bins_text(name: str, by_mode: "dict[str, PeerFindings]") -> str:
+    header = ["column", "by guessing the fullest bin", "by least squares", "read in small nodes"]
+    modes_by_text: dict[str, list[str]] = {}
+    for mode, found in by_mode.items():
+        bins = found.bins
+        rows = [
+            (each.column, _percent(each.fullest_bin), _percent(each.least_squares), f"{each.matched_rows:,}")
+            for each in bins.columns
+        ]
+        text = (
+            f"{bins.equations_a_row:.4g} equations a row:\n{table_text(header, rows)}\n"
+            f"{bins.matched_rows:,} of {bins.rows:,} rows had at least one bin read in a small node."
+        )
+        modes_by_text.setdefault(text, []).append(mode)
+    return "\n\n".join(
+        f"Rows whose bins at {name} the active party gets right in {' and '.join(modes)}, from {text}"
+        for text, modes in modes_by_text.items()
+    )
+
+
+def _percent(fraction: float | None) -> str:
+    return "not tried" if fraction is None else f"{fraction:.1%}"

@@ -1,1 +1,0 @@
-"""The `phe` engine: python-paillier, slow and independent of the kernels."""

@@ -1,0 +1,126 @@
+"""The passive party's model parts, and the drafts of runs still in training.
+
+A draft pins a run's binned rows, so that it can resume whatever has become of the file. A part stays
+unsettled until the active party says whether its own write happened. Only that party's word deletes one.
+"""
+
+import itertools
+import os
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from secureboost.arrays import UInt16s
+from secureboost.boosting.lookup import LookupTable, StoredLookup
+from secureboost.errors import InputError, ProtocolError, RefusedError
+from secureboost.party.folder import PartyFolder
+from secureboost.storage import Versioned, read_archive, read_record, write_archive, write_bytes, write_record
+from secureboost.transport import federation_pb2 as wire
+
+EXPIRY_DAYS = 7
+
+
+class PassivePart(Versioned):
+    run: str
+    model: str
+    dataset: str
+    snapshot: str
+    created: str
+    software_version: str
+    aliases: list[str]
+    lookup: StoredLookup
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The part as the run began, and the aligned rows by bin: (features, rows)."""
+
+    part: PassivePart
+    binned: UInt16s
+
+
+class PartStore:
+    """The parts of the models of one peer."""
+
+    def __init__(self, folder: PartyFolder, peer: str) -> None:
+        self._folder = folder.path / "shares" / peer
+
+    def all(self) -> list[PassivePart]:
+        parts = [read_record(path, PassivePart) for path in self._folder.glob("*.json")]
+        return sorted(parts, key=lambda part: part.created)
+
+    def load(self, run: str) -> PassivePart:
+        path = self._path(run, "json")
+        if not path.exists():
+            raise RefusedError("it holds no part of this model; the part was deleted or never stored there")
+        part = read_record(path, PassivePart)
+        if part.run != run:
+            raise RefusedError("its part of this model comes from another training run")
+        return part
+
+    def commit(self, part: PassivePart) -> None:
+        """Safe to repeat with the same part."""
+        stored = self._path(part.run, "json").exists()
+        if stored and self.load(part.run).model_dump_json() != part.model_dump_json():
+            raise ProtocolError("this run has already stored a different model")
+        # Written afresh on a repeat, so that another run does not drop this part as an old orphan.
+        write_bytes(self._path(part.run, "unsettled"), b"")
+        if not stored:
+            write_record(self._path(part.run, "json"), part, replace=False)
+
+    def settle(self, word: wire.Settle) -> None:
+        for runs, suffixes in (word.kept, ("npz", "unsettled")), (word.dropped, ("npz", "json", "unsettled")):
+            for run, suffix in itertools.product(runs, suffixes):
+                self._path(run, suffix).unlink(missing_ok=True)
+
+    def old_unsettled_runs(self) -> list[str]:
+        return [path.stem for path in self._folder.glob("*.unsettled") if _is_old(path)]
+
+    def save_draft(self, draft: Draft) -> None:
+        if self._path(draft.part.run, "json").exists():
+            raise ProtocolError("this run has already stored a model")
+        write_archive(self._path(draft.part.run, "npz"), draft.part, {"binned": draft.binned})
+
+    def load_draft(self, run: str) -> Draft:
+        path = self._path(run, "npz")
+        if not path.exists():
+            raise RefusedError(f"it no longer holds this run (a stopped one is kept for {EXPIRY_DAYS} days)")
+        part, arrays = read_archive(path, PassivePart)
+        binned = arrays.get("binned", np.empty(0))
+        bins = [feature.bins for feature in LookupTable.from_stored(part.lookup).features]
+        whole = binned.dtype == np.uint16 and binned.shape[:-1] == (len(bins),) and binned.size > 0
+        if not whole or np.any(binned.max(axis=1) >= bins):
+            raise InputError(f"{path} is not valid: its rows do not fit its bins.")
+        self.keep_draft(run)
+        return Draft(part, binned)
+
+    def keep_draft(self, run: str) -> None:
+        with suppress(FileNotFoundError):
+            os.utime(self._path(run, "npz"))
+
+    def _path(self, run: str, suffix: str) -> Path:
+        return self._folder / f"{checked_run(run)}.{suffix}"
+
+
+def checked_run(run: str) -> str:
+    if not re.fullmatch("[0-9a-f]{32}", run):
+        raise ProtocolError("a run's id is not 32 hexadecimal digits")
+    return run
+
+
+def expire_drafts(folder: PartyFolder) -> None:
+    for pattern in "*.npz", ".*.tmp":
+        for path in folder.path.glob(f"shares/*/{pattern}"):
+            if _is_old(path):
+                path.unlink(missing_ok=True)
+
+
+def _is_old(path: Path) -> bool:
+    try:
+        return time.time() - path.stat().st_mtime > EXPIRY_DAYS * 86_400
+    except FileNotFoundError:
+        return False

@@ -1,0 +1,63 @@
+"""What each mode does and reveals. The code, the grants, the report and the docs' table all follow from here.
+
+A mode sends something in the clear only if its row lists the fact that this reveals, so a name without a row
+gets no protocol at all. The options import this module, so it loads no numerical library.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from secureboost.errors import InputError, SecureBoostError
+
+
+class Fact(Enum):
+    """Something that one role learns, and how to say it."""
+
+    IDS = "every party", "The ids that all parties hold, and how many ids the other party has"
+    PLAN = "every party", "The model's name, and its numbers of rounds, levels, bins and classes"
+    LOOKUP_TABLE = (
+        "every party",
+        "Its own lookup table: which of its columns were split, where, and in which tree",
+    )
+    NODES = "passive", "Which rows are in the same tree node, which tells much about the labels"
+    COLUMNS = "active", "Each passive column's alias, its number of bins and whether it is text"
+    SUMS = "active", "The sums of gradients in each passive bin, from which many rows' bins can be worked out"
+    PATHS = "active", "The way that each row takes through each tree"
+    SCORES = "active", "The score of each row that it asks for"
+
+    def __init__(self, role: str, text: str) -> None:
+        self.role, self.text = role, text
+
+
+@dataclass(frozen=True)
+class Mode:
+    """The first of `ciphers` is the default. The first `local_trees` involve no passive party."""
+
+    name: str
+    summary: str
+    reveals: frozenset[Fact]
+    ciphers: tuple[str, ...] = ("paillier",)
+    local_trees: int | None = None
+
+    def facts(self, role: str) -> list[str]:
+        """What a party in this role learns."""
+        return [fact.text for fact in Fact if fact in self.reveals and fact.role in (role, "every party")]
+
+
+_BLIND = frozenset({Fact.IDS, Fact.PLAN, Fact.LOOKUP_TABLE, Fact.COLUMNS, Fact.SUMS, Fact.PATHS, Fact.SCORES})
+MODES = {
+    mode.name: mode
+    for mode in (
+        Mode("blind", "hides from passive parties which rows are in the same node", _BLIND),
+        Mode("classic", "is the paper's protocol, which shows that", _BLIND | {Fact.NODES}),
+        Mode("rl", "is classic with a local first tree", _BLIND | {Fact.NODES}, local_trees=1),
+    )
+}
+# The only mode that a new grant allows.
+DEFAULT_MODE = MODES["blind"]
+
+
+def mode_named(name: object, error: type[SecureBoostError] = InputError) -> Mode:
+    if not isinstance(name, str) or name not in MODES:
+        raise error(f"mode must be one of {', '.join(MODES)}, not {repr(name)[:40]}.")
+    return MODES[name]

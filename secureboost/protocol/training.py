@@ -1,0 +1,88 @@
+"""Both sides of opening a training run: its plan, what it will cost, and the features that take part.
+
+Each (g, h) sum of a bin gives the active party two exact equations about which rows that bin holds. A bin has
+one unknown for each row, so disclosure is measured in equations a row, which is the same for every column.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from secureboost import limits
+from secureboost.boosting.interfaces import slots_at
+from secureboost.boosting.lookup import LookupTable
+from secureboost.crypto.paillier.public import PublicKey
+from secureboost.errors import ProtocolError, RefusedError
+from secureboost.protocol.modes import Mode, mode_named
+from secureboost.transport import federation_pb2 as wire
+from secureboost.transport.link import Link
+
+
+def planned_sums(plan: wire.Train) -> int:
+    """Sums of each bin that the run will ask for."""
+    return plan.summed_rounds * plan.outputs * sum(map(slots_at, range(plan.max_depth)))
+
+
+def equations_a_row(sums: int, rows: int) -> float:
+    return 2 * sums / rows
+
+
+def planned_routed_rows(plan: wire.Train, rows: int) -> int:
+    """At most: every row through every level of every tree, those of a continued model included."""
+    rounds = plan.summed_rounds + (plan.model_rounds if plan.base_run else 0)
+    return rounds * plan.outputs * plan.max_depth * rows
+
+
+def check_plan(plan: wire.Train) -> Mode:
+    mode = mode_named(plan.mode, RefusedError)
+    if plan.cipher not in mode.ciphers:
+        raise RefusedError(f"the cipher of the mode {mode.name} must be {' or '.join(mode.ciphers)}")
+    if plan.key_bits not in limits.KEY_SIZES:
+        raise RefusedError(f"the key must have {' or '.join(map(str, limits.KEY_SIZES))} bits")
+    if not (
+        2 <= plan.max_bin <= limits.MAX_BINS
+        and 1 <= plan.max_depth <= limits.MAX_DEPTH
+        and 1 <= plan.outputs <= limits.MAX_CLASSES
+        and 1 <= plan.model_rounds <= limits.MAX_ROUNDS
+    ):
+        raise ProtocolError("the bins, depth, classes or rounds are past the limits")
+    return mode
+
+
+def ask_features(link: Link, plan: wire.Train, key: PublicKey) -> wire.Features:
+    """The active party's side: send the run's public key, and learn the sizes of the peer's features."""
+    link.tell(wire.Begin(public_key=key.to_bytes()))
+    told = link.expect(wire.Features)
+    if [feature.alias for feature in told.features] != list(plan.aliases) or not all(
+        2 <= feature.bins <= limits.MAX_BINS + 1 and feature.implied_bin < feature.bins
+        for feature in told.features
+    ):
+        raise ProtocolError("its features are not those asked for")
+    return told
+
+
+def read_key(request: wire.Begin, plan: wire.Train) -> PublicKey:
+    key = PublicKey.from_bytes(request.public_key)
+    if key.bits != plan.key_bits:
+        raise ProtocolError("the key is not of the size that the run announced")
+    return key
+
+
+def tell_features(
+    link: Link,
+    lookup: LookupTable,
+    aliases: Sequence[str],
+    reasons: Mapping[str, str],
+    implied_bins: Sequence[int],
+    snapshot: str,
+) -> None:
+    """The passive party's side. `reasons` are the published texts, by column."""
+    features = [
+        wire.Features.Feature(
+            alias=alias,
+            reason=reasons.get(feature.name),
+            bins=feature.bins,
+            categorical=feature.categorical,
+            implied_bin=implied,
+        )
+        for alias, feature, implied in zip(aliases, lookup.features, implied_bins, strict=True)
+    ]
+    link.tell(wire.Features(features=features, snapshot=snapshot))
