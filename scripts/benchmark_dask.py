@@ -96,7 +96,7 @@ def second_tree(root: Path, files: list[Path], depth: int, on_dask: bool) -> flo
         meter = Meter(service.pid, workers)
         trained = train(make_job(folders.active, examples, [PeerData(name, DATASET)], MODEL, options, meter))
     seconds, active, passive, on_workers = np.diff(meter.readings, axis=0)[-1]
-    traffic = trained.share.costs.bytes_on_wire / 2e6
+    traffic = trained.part.costs.bytes_on_wire / 2e6
     print(
         f"{'Dask' if on_dask else 'Threads'}: {seconds:.1f} s, {active:.1f} (active) "
         f"+ {passive:.1f} (passive) + {on_workers:.1f} (workers) CPU s, {traffic:,.0f} MB a tree",

@@ -107,7 +107,7 @@ def time_addition(key: PrivateKey, data: bytes, calls: int = 10) -> float:
 
 
 def time_trees(scratch: Path, rows: int) -> float:
-    """Two processes over TLS, sharing the device. The median leaves out the tree that compiles the kernels."""
+    """Two processes over TLS, on one device. The median leaves out the tree that compiles the kernels."""
     active, passive = write_shape(Shape("GPU", rows, 10, FEATURES), scratch, scratch)
     command = [*SECUREBOOST, "simulate", f"--active={active}", f"--passive={passive}", f"--out={scratch}"]
     command += ["--id=id", f"--label={LABEL}", f"--max-depth={DEPTH}", "--n-estimators=3", "--engine=cuda"]

@@ -9,8 +9,8 @@ from unittest.mock import patch
 import pytest
 
 from secureboost.cli.output import Terminal
+from secureboost.compute import engines
 from secureboost.crypto.ot import base
-from secureboost.crypto.paillier import key_holder
 from secureboost.transport.link import Link
 
 
@@ -65,10 +65,10 @@ def quick_keys():
         fixed[name] = cache(getattr(base.sodium, name))
     for name in "crypto_core_ed25519_add", "crypto_core_ed25519_sub":
         fixed[name] = cache(getattr(base.sodium, name))
-    keys = {name: cache(getattr(key_holder, name)) for name in ("generate_key", "_make_cipher")}
+    keys = {name: cache(getattr(engines, name)) for name in ("generate_key", "make_cipher")}
     with (
         patch.object(base, "_random_scalar", lambda: scalar),
         patch.multiple(base.sodium, **fixed),
-        patch.multiple(key_holder, **keys),
+        patch.multiple(engines, **keys),
     ):
         yield

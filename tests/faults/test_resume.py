@@ -164,7 +164,7 @@ def test_a_link_that_drops_at_every_try_is_given_up_on(world):
 
     with (
         sending(cut_at_sums),
-        patch("secureboost.active.federation.peers._RETRY_PAUSE_SECONDS", 0),
+        patch("secureboost.active.connection._RETRY_PAUSE_SECONDS", 0),
         pytest.raises(LinkError, match="telco"),
     ):
         world.fit("--retry-seconds=3600")

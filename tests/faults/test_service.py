@@ -27,7 +27,15 @@ from tests.parties import OPEN_TERMS, cli
 
 ALIGN = {"dataset": "d", "ids": 100, "peers": 1}
 PLAN = {
-    **{"align": ALIGN, "run": "a" * 32, "model": "m", "mode": "blind", "key_bits": 2048, "aliases": ["f1"]},
+    **{
+        "align": ALIGN,
+        "run": "a" * 32,
+        "model": "m",
+        "mode": "blind",
+        "cipher": "paillier",
+        "key_bits": 2048,
+        "aliases": ["f1"],
+    },
     **{"max_bin": 4, "max_depth": 2, "outputs": 1, "model_rounds": 1, "summed_rounds": 1},
 }
 
@@ -72,7 +80,7 @@ def test_jobs_of_several_peers_run_at_once_and_stay_apart(served):
         models = list(pool.map(train, jobs))
     assert len({model.part.forest.model_dump_json() for model in models}) == 1
     with pytest.raises(RefusedError, match="no share of this model"):
-        ask(served, wire.Predict(align=ALIGN, run=models[0].share.run, mode="blind"), "insurer")
+        ask(served, wire.Predict(align=ALIGN, run=models[0].part.run, mode="blind"), "insurer")
 
 
 def test_a_job_past_the_limit_is_refused_until_one_ends(served):
@@ -134,7 +142,7 @@ def test_names_from_a_peer_never_become_paths(served, name):
     (served.root / "telco" / "canary.json").write_text("{}")
     before = served.files("**/*")
     for request in [
-        wire.Train(**PLAN | {"run": name, "resume": True}),
+        wire.Resume(plan=wire.Train(**PLAN | {"run": name})),
         wire.Train(**PLAN | {"base_run": name}),
         wire.Train(**PLAN | {"model": name}),
         wire.Predict(align=ALIGN, run=name, mode="blind"),

@@ -25,7 +25,7 @@ def test_a_service_stops_when_another_of_its_threads_takes_the_signal(tmp_path):
 
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:
-        with patch("secureboost.party.monitoring.note", note):
+        with patch("secureboost.monitoring.note", note):
             cli("serve", tmp_path, "--listen=127.0.0.1:0")
     finally:
         signal.signal(signal.SIGUSR1, before)

@@ -1,6 +1,7 @@
 import pytest
 
-from secureboost.crypto.paillier import key_holder, private
+from secureboost.compute import engines
+from secureboost.crypto.paillier import private
 from secureboost.crypto.paillier.layout import Layout
 from secureboost.protocol import histograms as encrypted_histograms
 from tests.privacy.recorded import RecordedParties
@@ -20,7 +21,7 @@ def key():
 @pytest.fixture
 def same_key(key, monkeypatch):
     """Every run takes this key, which saves making one and shows what a fresh key would otherwise hide."""
-    monkeypatch.setattr(key_holder, "generate_key", lambda bits: key)
+    monkeypatch.setattr(engines, "generate_key", lambda bits: key)
     return key
 
 

@@ -111,7 +111,13 @@ def without_randomness(monkeypatch):
 def plan_for(frame, dataset, **changes):
     sizes = {"key_bits": 2048, "max_bin": 4, "max_depth": 2, "outputs": 1, "model_rounds": 1}
     align = wire.Align(dataset=dataset, ids=len(frame), peers=1)
-    named = {"run": secrets.token_hex(16), "model": "probe", "mode": "blind", "aliases": ["f1"]}
+    named = {
+        "run": secrets.token_hex(16),
+        "model": "probe",
+        "mode": "blind",
+        "cipher": "paillier",
+        "aliases": ["f1"],
+    }
     return wire.Train(**{"align": align, "summed_rounds": 1, **sizes, **named, **changes})
 
 

@@ -50,7 +50,7 @@ def test_runs_with_one_seed_give_one_model_under_unrelated_keys(parties):
         parties.train(active, "seeded", "seeded", *SMALL, "--subsample=0.7", "--random-state=5")
     first, second = (ModelStore(PartyFolder(parties.bank)).load(f"seeded@{number}") for number in (1, 2))
     one, other = parties.transcripts["telco"][-2:]
-    assert first.share.forest == second.share.forest
+    assert first.part.forest == second.part.forest
     assert math.gcd(one.modulus, other.modulus) == 1
     assert not set(one.sums()[0][0]) & set(other.sums()[0][0])
 

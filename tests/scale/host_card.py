@@ -1,6 +1,6 @@
 """A stand-in for `numba.cuda` that compiles the same kernels for the CPU, at full key sizes.
 
-It is stricter than a device: indexes are checked, fresh memory holds rubbish, threads run in a shuffled order,
+It is stricter than a GPU: indexes are checked, fresh memory holds rubbish, threads run in a shuffled order,
 and the host cannot read the device's arrays or hand its own to a kernel.
 """
 

@@ -18,7 +18,6 @@ from distributed import Client, LocalCluster
 
 from secureboost import simulate
 from secureboost.compute.dask import accumulator, pool
-from secureboost.compute.dask import pool as connection
 from secureboost.compute.dask.worker import Worker
 from secureboost.compute.engines import hold_key, make_aggregator
 from secureboost.compute.settings import Scheduler, is_private
@@ -172,7 +171,7 @@ def test_a_cluster_serves_one_party(trainer, cluster):
     trainer.parties.restart("telco", **cluster.choices)
     with pytest.raises(InputError, match="belongs to the party 'telco'"):
         trainer.train("blind", *cluster.flags)
-    connection.connect(cluster.of("telco")).close()
+    pool.connect(cluster.of("telco")).close()
 
 
 def test_a_simulation_gives_the_cluster_to_one_party(cluster, calls, tmp_path):
@@ -191,10 +190,10 @@ def test_a_simulation_gives_the_cluster_to_one_party(cluster, calls, tmp_path):
 
 
 def test_a_scheduler_that_the_named_authority_did_not_certify_is_refused(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(connection, "_CONNECT_SECONDS", 1)
+    monkeypatch.setattr(pool, "_CONNECT_SECONDS", 1)
     other = Issued(tmp_path, "other")
     with pytest.raises(InputError, match="cannot be joined"):
-        connection.connect(Scheduler(cluster.address, "bank", other.file, *cluster.files[1:]))
+        pool.connect(Scheduler(cluster.address, "bank", other.file, *cluster.files[1:]))
 
 
 def test_a_workers_own_error_is_not_taken_for_a_loss(cluster):
@@ -247,7 +246,7 @@ def test_the_scaling_pages_commands_give_a_service_its_cluster(tmp_path, monkeyp
     (block,) = (each for each in blocks("docs/scaling.md", "console") if "dask scheduler" in each)
     *dask, serve = map(shlex.split, on_loopback(block).splitlines())
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(connection, "_CONNECT_SECONDS", 120)
+    monkeypatch.setattr(pool, "_CONNECT_SECONDS", 120)
     # With --simulated, the service stops at the end of its input.
     monkeypatch.setattr("sys.stdin", io.StringIO())
     cli("init", "telco", "--name=telco")
@@ -276,7 +275,7 @@ def test_loopback_needs_no_tls_but_does_need_a_worker(monkeypatch):
         with summer_on(scheduler, job) as aggregator:
             job.check(aggregator, job.upload())
         # Only the scheduler's list says that this worker is there; nothing may be sent to it.
-        monkeypatch.setattr(connection.Client, "nthreads", lambda _: {"tcp://192.0.2.1:1": 1})
+        monkeypatch.setattr(pool.Client, "nthreads", lambda _: {"tcp://192.0.2.1:1": 1})
         monkeypatch.setattr(pool, "Worker", lambda *_: pytest.fail("The worker was enlisted."))
         with pytest.raises(InputError, match="without TLS"):
             summer_on(scheduler, job)

@@ -13,13 +13,12 @@ import numpy as np
 from secureboost import limits
 from secureboost.arrays import Int32s, Int64s, UInt16s
 from secureboost.compiled import compiled
+from secureboost.compute.threads import ThreadPool
 from secureboost.crypto.paillier import words
-from secureboost.crypto.paillier.aggregator import Accumulator
 from secureboost.crypto.paillier.engine import Ciphertexts, Evaluator
 from secureboost.crypto.paillier.layout import Layout
 from secureboost.crypto.paillier.packing import ReplyFormat
 from secureboost.crypto.paillier.public import PublicKey
-from secureboost.crypto.paillier.threads import ThreadPool
 from secureboost.errors import ProtocolError
 
 _REPLIES_PER_TASK = 64

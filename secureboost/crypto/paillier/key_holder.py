@@ -6,12 +6,12 @@ import numpy as np
 
 from secureboost import limits
 from secureboost.arrays import Int32s, Int64s, UInt64s
+from secureboost.compute.threads import ThreadPool
 from secureboost.crypto.paillier import words
 from secureboost.crypto.paillier.engine import Cipher
 from secureboost.crypto.paillier.layout import VALUE_BITS, Layout
 from secureboost.crypto.paillier.packing import ReplyFormat, SumOutOfRangeError, pack_rows
 from secureboost.crypto.paillier.public import PublicKey
-from secureboost.crypto.paillier.threads import ThreadPool
 from secureboost.errors import ProtocolError
 
 _DECRYPTIONS_PER_TASK = 64
