@@ -1,7 +1,9 @@
 """Modes fail closed, and messages come only in their legal order."""
 
 import dataclasses
+
 import pytest
+
 from secureboost.errors import InputError, ProtocolError, RefusedError
 from secureboost.protocol import messages, modes
 from secureboost.transport import client

@@ -41,7 +41,7 @@ class Aggregator:
     def __init__(
         self,
         evaluator: Evaluator,
-        accumulator: Accumulator,
+        accumulator: "Accumulator",
         key: PublicKey,
         rows: int,
         bin_counts: Int32s,
