@@ -24,9 +24,13 @@ _READ_AT = Gauge("secureboost_table_read_timestamp_seconds", "When the table was
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A table at one moment. `digests` are of the ids on offer; those that opted out are not among them."""
+    """A table at one moment. `digests` are of the ids on offer; those that opted out are not among them.
+
+    `time` is when the file was written or the database read, in Unix seconds.
+    """
 
     id: str
+    time: int
     table: Table
     digests: UInt64s
     withheld: Int64s
@@ -75,10 +79,12 @@ class Catalog:
     def _read(self, name: str) -> Snapshot:
         dataset = self._folder.config.datasets[name]
         if dataset.database_env:
+            written = time.time()
             table = database_table(dataset.database_env, dataset.file, dataset.id)
             place = f"database:{dataset.database_env}:{dataset.file}"
         else:
             table = read_table(self._path(dataset.file), dataset.id, dataset.encoding or self._encoding)
+            written = self._path(dataset.file).stat().st_mtime
             place = f"path:{self._path(dataset.file).resolve()}"
         digests = digests_of(table.ids)
         if len(withheld := np.flatnonzero(self.opted_out(name, digests))):
@@ -87,7 +93,7 @@ class Catalog:
         self._ledger.link([name_mark(name), place, f"content:{content}"])
         _ROWS.labels(name).set(len(digests))
         _READ_AT.labels(name).set_to_current_time()
-        return Snapshot(content, table, digests, withheld)
+        return Snapshot(content, int(written), table, digests, withheld)
 
     def _file_state(self, dataset: Dataset, file: str) -> object:
         try:

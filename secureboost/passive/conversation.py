@@ -34,7 +34,7 @@ class Conversation:
     def parts(self) -> PartStore:
         return PartStore(self.folder, self.permit.caller.name)
 
-    def accept(self, ids: int) -> None:
+    def accept(self, ids: int, table_time: int = 0) -> None:
         left = self.quotas.left(self.permit)
         self.link.tell(
             wire.Accepted(
@@ -43,6 +43,7 @@ class Conversation:
                 ids_left=left.ids,
                 routed_rows_left=left.routed_rows,
                 unsettled_runs=self.parts.old_unsettled_runs(),
+                table_time=table_time,
             )
         )
 
@@ -50,7 +51,7 @@ class Conversation:
         """The table's rows that every party holds, in the order of their ids."""
         self.permit.check_alignment(request)
         self.quotas.reserve(self.permit, Cost(ids=request.ids))
-        self.accept(len(snapshot.digests))
+        self.accept(len(snapshot.digests), snapshot.time)
         self.requests.next()
         self.charge(Cost(ids=request.ids))
         matched = None

@@ -36,7 +36,7 @@ class OnlineScoring:
         self._model = PermittedPart(conversation, request.run, MODES["blind"])
         self._align = request.align
         permit.check_alignment(self._align)
-        conversation.accept(0)
+        conversation.accept(0, conversation.catalog.snapshot(permit.name).time)
         # Only once every peer has accepted, since the caller keeps trying while one is away.
         conversation.requests.next()
         self._table = LiveTable(conversation.catalog, permit.name, self._model.lookup)

@@ -162,18 +162,20 @@ class Narrow(_message.Message):
     def __init__(self, kept: _Optional[_Iterable[bool]] = ...) -> None: ...
 
 class Accepted(_message.Message):
-    __slots__ = ("ids", "disclosure_left", "ids_left", "routed_rows_left", "unsettled_runs")
+    __slots__ = ("ids", "disclosure_left", "ids_left", "routed_rows_left", "unsettled_runs", "table_time")
     IDS_FIELD_NUMBER: _ClassVar[int]
     DISCLOSURE_LEFT_FIELD_NUMBER: _ClassVar[int]
     IDS_LEFT_FIELD_NUMBER: _ClassVar[int]
     ROUTED_ROWS_LEFT_FIELD_NUMBER: _ClassVar[int]
     UNSETTLED_RUNS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_TIME_FIELD_NUMBER: _ClassVar[int]
     ids: int
     disclosure_left: float
     ids_left: int
     routed_rows_left: int
     unsettled_runs: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, ids: _Optional[int] = ..., disclosure_left: _Optional[float] = ..., ids_left: _Optional[int] = ..., routed_rows_left: _Optional[int] = ..., unsettled_runs: _Optional[_Iterable[str]] = ...) -> None: ...
+    table_time: int
+    def __init__(self, ids: _Optional[int] = ..., disclosure_left: _Optional[float] = ..., ids_left: _Optional[int] = ..., routed_rows_left: _Optional[int] = ..., unsettled_runs: _Optional[_Iterable[str]] = ..., table_time: _Optional[int] = ...) -> None: ...
 
 class Begin(_message.Message):
     __slots__ = ("public_key",)
