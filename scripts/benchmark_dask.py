@@ -19,12 +19,13 @@ from benchmarks.parties import DATASET, MODEL, make_folders
 from benchmarks.shapes import LABEL, Shape, write_shape
 from distributed import LocalCluster
 
-from secureboost.active.federation.peers import PeerData
+from secureboost.active.connection import PeerData
+from secureboost.active.examples import read_examples
 from secureboost.active.observer import Observer
-from secureboost.active.training.examples import read_examples
-from secureboost.active.training.trainer import make_job, train
-from secureboost.api.processes import address_of, serving
-from secureboost.boosting.seams import slots_at
+from secureboost.active.training.job import make_job
+from secureboost.active.training.trainer import train
+from secureboost.api.simulation import address_of, serving
+from secureboost.boosting.interfaces import slots_at
 from secureboost.crypto.paillier.layout import choose_layout
 from secureboost.crypto.paillier.native.speed import Speed, measure_speed
 from secureboost.options import Compute, ExampleOptions, TrainingOptions
@@ -95,7 +96,7 @@ def second_tree(root: Path, files: list[Path], depth: int, on_dask: bool) -> flo
         meter = Meter(service.pid, workers)
         trained = train(make_job(folders.active, examples, [PeerData(name, DATASET)], MODEL, options, meter))
     seconds, active, passive, on_workers = np.diff(meter.readings, axis=0)[-1]
-    traffic = trained.share.costs.bytes_on_wire / 2e6
+    traffic = trained.part.costs.bytes_on_wire / 2e6
     print(
         f"{'Dask' if on_dask else 'Threads'}: {seconds:.1f} s, {active:.1f} (active) "
         f"+ {passive:.1f} (passive) + {on_workers:.1f} (workers) CPU s, {traffic:,.0f} MB a tree",
