@@ -13,7 +13,7 @@ from secureboost.boosting.lookup import LookupTable
 from secureboost.columns import Column, Schema, TextColumn
 from secureboost.data import Table, value_columns
 from secureboost.errors import InputError
-from secureboost.party.spellings import as_trained, settle_categories
+from secureboost.protocol.spellings import as_trained, settle_categories
 
 _LEAST_COUNTED_ROWS = 20
 _NO_ROWS = np.empty(0, np.int64)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from secureboost.active.examples import Examples
 from secureboost.errors import InputError
 from secureboost.options import TrainingOptions
-from secureboost.party.binned_rows import default_features
+from secureboost.protocol.binned_rows import default_features
 
 
 def feature_name(peer: str, alias: str) -> str:
