@@ -122,11 +122,14 @@ def _count_edges_reached(edges: Float32s, values: Float32s, binned: UInt16s) -> 
         binned[row] = len(edges) + 1 if np.isnan(values[row]) else reached
 
 
-def fit_bins(names: Sequence[str], columns: Sequence[Column], max_bin: int) -> list[FeatureBins]:
+def fit_bins(
+    names: Sequence[str], columns: Sequence[Column], max_bin: int, min_rows: int = 1
+) -> list[FeatureBins]:
+    """A bin of values has at least `min_rows` rows, unless it is the column's only one."""
     return [
-        _fit_text(name, column, max_bin)
+        _fit_text(name, column, max_bin, max(min_rows, MIN_CATEGORY_ROWS))
         if isinstance(column, TextColumn)
-        else _fit_numbers(name, column, max_bin)
+        else _fit_numbers(name, column, max_bin, min_rows)
         for name, column in zip(names, columns, strict=True)
     ]
 
@@ -141,15 +144,26 @@ def apply_bins(features: Sequence[FeatureBins], columns: Sequence[Column], rows:
     return binned
 
 
-def _fit_numbers(name: str, column: Float32s, max_bin: int) -> FeatureBins:
+def _fit_numbers(name: str, column: Float32s, max_bin: int, min_rows: int) -> FeatureBins:
     present = np.clip(column[~np.isnan(column)], -LARGEST_FLOAT32, LARGEST_FLOAT32).astype(np.float32)
     values, counts = np.unique(present, return_counts=True)
     firsts = np.arange(1, len(values)) if len(values) <= max_bin else _quantile_starts(counts, max_bin)
+    firsts = _merge_small_bins(firsts, counts, min_rows)
     rows_before = np.concatenate([[0], np.cumsum(counts)])[[0, *firsts, len(values)]]
     bin_counts = (*np.diff(rows_before).tolist(), len(column) - len(present))
     return FeatureBins(
         name, bin_counts, edges=tuple(values[firsts].tolist()), dates=isinstance(column, Dates)
     )
+
+
+def _merge_small_bins(firsts: Int64s, counts: Int64s, min_rows: int) -> Int64s:
+    """Keep the starts that leave enough rows since the last one kept, and enough above."""
+    kept, cut, total = [], 0, counts.sum()
+    for first, below in zip(firsts, np.cumsum(counts)[firsts - 1], strict=True):
+        if min(below - cut, total - below) >= min_rows:
+            kept.append(first)
+            cut = below
+    return np.array(kept, np.int64)
 
 
 def _quantile_starts(counts: Int64s, max_bin: int) -> Int64s:
@@ -166,17 +180,17 @@ def _quantile_starts(counts: Int64s, max_bin: int) -> Int64s:
     return np.flatnonzero(np.diff(bins)) + 1
 
 
-def _fit_text(name: str, column: TextColumn, max_bin: int) -> FeatureBins:
+def _fit_text(name: str, column: TextColumn, max_bin: int, min_rows: int) -> FeatureBins:
     present = column.codes[column.codes >= 0]
     codes, first_rows, counts = np.unique(present, return_index=True, return_counts=True)
     # Commonest first, then by first row: the active party sees this order, so names must not shape it.
     order = np.lexsort((first_rows, -counts))
     codes, counts = codes[order], counts[order]
-    named = int(np.sum(counts >= MIN_CATEGORY_ROWS))
+    named = int(np.sum(counts >= min_rows))
     pooled = not 0 < named == len(codes) <= max_bin
     if pooled:
         named = min(named, max_bin - 1)
-        if named and counts[named:].sum() < MIN_CATEGORY_ROWS:
+        if named and counts[named:].sum() < min_rows:
             named -= 1
     pool = [int(counts[named:].sum())] if pooled else []
     return FeatureBins(

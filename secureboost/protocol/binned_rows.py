@@ -8,10 +8,12 @@ from secureboost.boosting.lookup import LookupTable
 from secureboost.data import Table
 
 
-def fit_rows(table: Table, rows: Int64s, columns: Sequence[str], max_bin: int) -> tuple[LookupTable, UInt16s]:
+def fit_rows(
+    table: Table, rows: Int64s, columns: Sequence[str], max_bin: int, min_rows: int = 1
+) -> tuple[LookupTable, UInt16s]:
     """Cut the columns at quantiles of these rows. The lookup table has no records yet."""
     values = table.features(columns, rows)
-    lookup = LookupTable(fit_bins(columns, values, max_bin))
+    lookup = LookupTable(fit_bins(columns, values, max_bin, min_rows))
     return lookup, apply_bins(lookup.features, values, len(rows))
 
 
