@@ -21,6 +21,7 @@ from secureboost.party.folder import PartyFolder
 from secureboost.passive.catalog import Catalog
 from secureboost.passive.ledger import Ledger, name_mark
 from secureboost.passive.parts import PartStore
+from secureboost.protocol.binned_rows import unreadable
 from secureboost.protocol.messages import fetch_offers
 from secureboost.transport import probe
 from secureboost.transport.client import Target, VersionError, dial
@@ -127,8 +128,10 @@ def _dataset(folder: PartyFolder, name: str) -> str:
         snapshot = Catalog(folder, ledger, "utf-8").snapshot(name)
         for peer, grant in grants.items():
             ledger.spent(peer, name_mark(name))
-            for column in grant.columns:
-                snapshot.table.is_text(column)
+            for fault in unreadable(
+                snapshot.table, grant.columns, PartStore(folder, peer).features()
+            ).values():
+                raise fault
     return f"{len(snapshot.digests):,} rows on offer to {', '.join(grants) or 'nobody'}"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from secureboost.active.examples import Examples, read_examples
@@ -9,9 +10,16 @@ from secureboost.active.labels import labels_as_trained
 from secureboost.active.observer import Observer
 from secureboost.active.scoring.prediction import Batch, Prediction, measure, write_predictions
 from secureboost.active.training.job import make_job
+from secureboost.active.training.selection import feature_name, select_features
 from secureboost.active.training.trainer import train
 from secureboost.api.demo_data import ID, LABEL, write_demo_files
-from secureboost.api.simulation import TRAINING_DATASET, Simulation, passive_id_columns, start_parties
+from secureboost.api.simulation import (
+    TRAINING_DATASET,
+    Offered,
+    Simulation,
+    passive_id_columns,
+    start_parties,
+)
 from secureboost.data import Table, read_table
 from secureboost.data.names import has_columns
 from secureboost.errors import InputError
@@ -56,14 +64,24 @@ def run_trial(
     id_columns, encoding = examples.table.id_columns, files.encoding
     test = read_table(files.test_active, id_columns, encoding) if files.test_active else examples.table
     with passive_id_columns(id_columns, files.passive_ids, "--passive-id") as theirs:
-        peers = test_peers = parties.offer(
-            TRAINING_DATASET, files.passive, theirs, encoding=encoding, publish_names=files.publish_names
+        offer = partial(
+            parties.offer, id_columns=theirs, encoding=encoding, publish_names=files.publish_names
         )
-        if files.test_passive:
-            test_peers = parties.offer("test", files.test_passive, theirs, encoding=encoding)
-    model = train(make_job(parties.active, examples, peers, MODEL, options, observer))
+        offered = offer(TRAINING_DATASET, files.passive)
+        tested = offer("test", files.test_passive) if files.test_passive else offered
+    _, aliases = select_features(examples, offered.aliases, options)
+    used = {
+        feature_name(peer, alias)
+        for peer, kept in zip(offered.aliases, aliases, strict=True)
+        for alias in kept
+    }
+    _refuse_faults(offered, used)
+    model = train(make_job(parties.active, examples, offered.peers, MODEL, options, observer))
+    if files.test_passive and tested.faults:
+        # The model's schemas may read what the test files alone left in doubt.
+        _refuse_faults(offer("test", files.test_passive), used)
     asked = PredictionOptions(mode=options.mode, retry_seconds=options.retry_seconds)
-    prediction = Batch(parties.active, model, test, test_peers, asked, observer).predict()
+    prediction = Batch(parties.active, model, test, tested.peers, asked, observer).predict()
     write_predictions(out, test, prediction)
     metrics = dict(model.part.metrics)
     if files.test_active and has_columns(test.columns, [model.part.label]):
@@ -74,6 +92,12 @@ def run_trial(
         except InputError as error:
             observer.say(f"The test rows have no metrics: {error}")
     return Trial(prediction, metrics)
+
+
+def _refuse_faults(offered: Offered, used: set[str]) -> None:
+    for feature, fault in offered.faults.items():
+        if feature in used:
+            raise InputError(f"{fault} To leave the column out, add --drop {feature}.")
 
 
 @dataclass(frozen=True)

@@ -117,9 +117,11 @@ class _Trials:
             )
         self._recovered: dict[tuple[int, bytes], BinRecovery] = {}
         self._parties = make_parties(root, names_for(files))
-        self._peers = self._parties.offer(
+        self._peers, _, faults = self._parties.offer(
             TRAINING_DATASET, files, id_columns, encoding=encoding, publish_names=True
         )
+        for fault in faults.values():
+            raise fault
 
     def run(self, options: TrainingOptions) -> ModeFindings:
         self._observer.say(f"Recording a run in {options.mode} mode.")

@@ -14,6 +14,8 @@ from secureboost.data import read_table
 from secureboost.options import PredictionOptions
 from secureboost.party.folder import PartyFolder
 
+_LISTED_FEATURES = 30
+
 
 def read_batch(scoring: ScoringArguments, options: PredictionOptions) -> Batch:
     party = PartyFolder.open(scoring.folder)
@@ -30,6 +32,7 @@ def training_facts(model: Model, engine: str) -> dict[str, Any]:
         "rounds": model.forest.rounds,
         **{name: part.options[name] for name in ("objective", "mode", "key_bits")},
         "engine": engine,
+        "feature_kinds": _feature_kinds(model),
         **part.costs.model_dump(),
         "metrics": part.metrics,
     }
@@ -39,7 +42,26 @@ def training_text(model: Model) -> str:
     part = model.part
     privacy = f"{part.options['mode']} mode, {part.options['key_bits']}-bit key" if part.peers else "no peers"
     trees, seconds = len(model.forest.trees), part.costs.train_seconds
-    return f"{model}: {trees} trees on {part.rows:,} rows in {seconds:.1f} s ({privacy})"
+    lines = [f"{model}: {trees} trees on {part.rows:,} rows in {seconds:.1f} s ({privacy})"]
+    kinds = _feature_kinds(model)
+    for kind in dict.fromkeys(kinds.values()):
+        names = [name for name in kinds if kinds[name] == kind]
+        more = f" and {len(names) - _LISTED_FEATURES:,} more" if len(names) > _LISTED_FEATURES else ""
+        lines.append(f"Features read as {kind}: {', '.join(names[:_LISTED_FEATURES])}{more}")
+    return "\n".join(lines)
+
+
+def _feature_kinds(model: Model) -> dict[str, str]:
+    """A peer tells only whether a feature is text."""
+    own = ["dates" if feature.dates else "numbers" for feature in model.lookup.features]
+    return {
+        feature.name: "text"
+        if feature.categorical
+        else "numbers or dates"
+        if feature.party
+        else own[feature.index]
+        for feature in model.forest.features
+    }
 
 
 def model_summary(model: Model, own_name: str) -> tuple[dict[str, Any], str]:

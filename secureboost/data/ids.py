@@ -150,15 +150,15 @@ class Ids:
                 return ", ".join(map(shown, _parts(identifier.as_py()))), int(first), int(row)
         return None
 
-    def _sample(self) -> tuple[Int64s, list[Array]]:
-        """Rows from all over the table, and their text in each id column."""
-        rows = np.linspace(0, self._count - 1, min(self._count, _SAMPLE_ROWS)).astype(np.int64)
+    def _sample(self, among: Int64s) -> tuple[Int64s, list[Array]]:
+        """Rows from all over those ascending ones, and their text in each id column."""
+        rows = among[:: 1 + len(among) // _SAMPLE_ROWS]
         columns = zip(*map(_parts, self._gather(rows)[1].to_pylist()), strict=True)
         return rows, list(map(arrow.from_strings, columns))
 
-    def unmatched_shape(self, matched: Int64s) -> str | None:
+    def unmatched_shape(self, asked: Int64s, matched: Int64s) -> str | None:
         """A shape of id that never matched, although the others did too often for that to be chance."""
-        rows, columns = self._sample()
+        rows, columns = self._sample(asked)
         found = np.isin(rows, matched)
         for (fact, pattern), texts in product(_SHAPES.items(), columns):
             alike = arrow.to_bools(pc.match_substring_regex(texts, pattern))
@@ -168,7 +168,7 @@ class Ids:
 
     def describe(self) -> str:
         """The ids' shape, with no id in it, and what to compare when few of them match."""
-        shapes = list(map(_shape, self._sample()[1]))
+        shapes = list(map(_shape, self._sample(np.arange(self._count))[1]))
         if len(shapes) > 1:
             shapes = [f"in column {number} they {shape}" for number, shape in enumerate(shapes, 1)]
         subject = "The ids here " if len(shapes) == 1 else f"The ids here have {len(shapes)} columns: "

@@ -14,7 +14,9 @@ from secureboost.party.folder import PartyFolder
 from secureboost.party.trust import anchors
 from secureboost.passive.catalog import database_table
 from secureboost.passive.ledger import Ledger, name_mark
+from secureboost.passive.parts import PartStore
 from secureboost.passive.policy import QUOTAS
+from secureboost.protocol.binned_rows import default_features, unreadable
 
 
 def grant_table(
@@ -32,8 +34,12 @@ def grant_table(
     database_env: str | None = None,
     refresh_seconds: float | None = None,
     terms: Mapping[str, object] | None = None,
+    faults: dict[str, InputError] | None = None,
 ) -> dict[str, str]:
-    """Offer a table to a peer. Settings that are not named stay as they were. Returns the aliases."""
+    """Offer a table to a peer. Settings that are not named stay as they were. Returns the aliases.
+
+    A column that cannot be read is refused, unless there is `faults` to note it in.
+    """
     checked_name(name, "data set")
     anchors(folder, peer)
     known = folder.config.datasets.get(name)
@@ -43,13 +49,17 @@ def grant_table(
     else:
         source, table = str(file.absolute()), read_table(file, id_columns, read_as)
     earlier = known.shared[peer].columns if known and peer in known.shared else None
-    chosen = list(dict.fromkeys(map(table.resolve, columns or earlier or table.columns)))
+    chosen = list(
+        dict.fromkeys(map(table.resolve, columns or earlier or default_features(table, table.columns)))
+    )
     if not chosen or set(chosen) & set(table.id_columns):
         raise InputError(f"{file}: share at least one column, and not the id.")
     # A fault in the file is shown to its owner now; a peer would only hear that there is one.
     len(table.ids)
-    for column in chosen:
-        table.is_text(column)
+    for column, fault in unreadable(table, chosen, PartStore(folder, peer).features()).items():
+        if faults is None:
+            raise fault
+        faults[column] = fault
     if opted_out:
         read_id_list(opted_out, id_columns, read_as)
     with folder.editing() as config:

@@ -8,6 +8,7 @@ import itertools
 import os
 import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from secureboost.arrays import UInt16s
+from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.lookup import LookupTable, StoredLookup
 from secureboost.errors import InputError, ProtocolError, RefusedError
 from secureboost.party.folder import PartyFolder
@@ -52,6 +54,10 @@ class PartStore:
     def all(self) -> list[PassivePart]:
         parts = [read_record(path, PassivePart) for path in self._folder.glob("*.json")]
         return sorted(parts, key=lambda part: part.created)
+
+    def features(self) -> Iterator[FeatureBins]:
+        for part in self.all():
+            yield from part.lookup.features
 
     def load(self, run: str) -> PassivePart:
         path = self._path(run, "json")

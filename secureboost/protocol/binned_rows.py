@@ -41,7 +41,9 @@ def _counts_rows(table: Table, name: str) -> bool:
     return False
 
 
-def fit_rows(table: Table, rows: Int64s, columns: Sequence[str], max_bin: int) -> tuple[LookupTable, UInt16s]:
+def fit_rows(
+    table: Table, rows: Int64s, columns: Sequence[str], max_bin: int, min_rows: int = 1
+) -> tuple[LookupTable, UInt16s]:
     """Settle the columns' schemas, and cut them at quantiles of these rows. There are no records yet."""
     values, schemas = [], []
     for column, schema in table.read([(name, Schema()) for name in columns], rows):
@@ -49,7 +51,7 @@ def fit_rows(table: Table, rows: Int64s, columns: Sequence[str], max_bin: int) -
             column, schema = settle_categories(column)
         values.append(column)
         schemas.append(schema)
-    bins = zip(fit_bins(columns, values, max_bin), schemas, strict=True)
+    bins = zip(fit_bins(columns, values, max_bin, min_rows), schemas, strict=True)
     lookup = LookupTable([replace(feature, schema=schema) for feature, schema in bins])
     return lookup, apply_bins(lookup.features, values, len(rows))
 
@@ -74,16 +76,22 @@ def _binned(features: Sequence[FeatureBins], columns: Sequence[Column], rows: in
     return apply_bins(features, spelled, rows)
 
 
-def check_readable(table: Table, columns: Iterable[str], trained: Iterable[FeatureBins]) -> None:
-    """Refuse a column that neither training nor any of those features can read."""
-    features = list(trained)
+def unreadable(table: Table, columns: Iterable[str], trained: Iterable[FeatureBins]) -> dict[str, InputError]:
+    """The columns that neither training nor any of those features' schemas can read, each with its fault."""
+    faults = {}
     for name in columns:
         try:
             table.features([name], _NO_ROWS)
-        except InputError:
-            schemas = {one.reading for one in features if one.name == name and any(one.counts[:-1])}
-            if not any(_reads(table, name, schema) for schema in schemas):
-                raise
+        except InputError as error:
+            faults[name] = error
+    for feature in trained if faults else ():
+        if (
+            feature.name in faults
+            and any(feature.counts[:-1])
+            and _reads(table, feature.name, feature.reading)
+        ):
+            del faults[feature.name]
+    return faults
 
 
 def _reads(table: Table, name: str, schema: Schema) -> bool:

@@ -11,14 +11,15 @@ from secureboost.active.models.model import Model
 from secureboost.active.scoring.explanation import check_reason_count, explained
 from secureboost.active.scoring.prediction import Prediction
 from secureboost.arrays import Float64s, UInt16s, UInt64s
-from secureboost.boosting.binning import apply_bins
 from secureboost.boosting.local import LocalFeatures
 from secureboost.boosting.predictor import explain
+from secureboost.columns import Schema
 from secureboost.crypto.psi import id_digests
-from secureboost.data import canonical_id, value_columns
-from secureboost.data.records import value_numbers
+from secureboost.data import canonical_id
+from secureboost.data.records import record_value
 from secureboost.errors import InputError
 from secureboost.party.folder import PartyFolder
+from secureboost.protocol.binned_rows import bin_record
 from secureboost.protocol.messages import for_each
 from secureboost.protocol.modes import MODES
 from secureboost.protocol.routing import PeerRouter
@@ -50,14 +51,13 @@ class Answer:
 def make_query(model: Model, id_parts: Sequence[str], record: dict[str, object], reasons: int) -> Query:
     """Every fault of the caller's shows here, before its row joins those of others."""
     check_reason_count(reasons)
-    part, features = model.part, model.lookup.features
+    part = model.part
     if len(id_parts) != len(part.id_columns) or not all(canonical_id([part]) for part in id_parts):
         raise InputError(f"The id needs a value for each of these, in order: {', '.join(part.id_columns)}.")
     identifier = np.frombuffer(canonical_id(id_parts), np.uint8)
-    columns = value_columns([record], {feature.name: feature.read_as_text for feature in features})
     return Query(
         id_digests(np.array([0, len(identifier)]), identifier)[0],
-        apply_bins(features, columns, 1)[:, 0],
+        bin_record(record, model.lookup),
         _base_margin(model, record),
         reasons,
     )
@@ -69,7 +69,7 @@ def _base_margin(model: Model, record: dict[str, object]) -> Float64s:
         return model.forest.base_margin
     if not columns:
         raise InputError(f"{model} took its base margin from no column, so it cannot score online.")
-    margins = value_numbers([record], columns)[:, 0]
+    margins = np.array([record_value(record, name, Schema("numbers")) for name in columns])[:, 0]
     if not np.isfinite(margins).all():
         raise InputError(f"The base margin needs a finite number in each of: {', '.join(columns)}.")
     return margins
