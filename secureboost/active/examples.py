@@ -10,7 +10,7 @@ import numpy as np
 
 from secureboost.active.labels import Labels, check_event, labels_as_trained, read_labels
 from secureboost.arrays import Bools, Float64s, Int64s
-from secureboost.boosting.gradients import FRACTION_BITS
+from secureboost.boosting.grower import FRACTION_BITS
 from secureboost.boosting.targets import Targets
 from secureboost.data import Table, read_table, stack_tables
 from secureboost.errors import InputError

@@ -47,7 +47,7 @@ _STOP_SECONDS = 10
 
 
 class Offered(NamedTuple):
-    """`aliases` are by peer. `faults` are by feature: a column that cannot be read matters only if it is used."""
+    """`aliases` are by peer, and `faults` by feature: an unreadable column matters only if it is used."""
 
     peers: list[PeerData]
     aliases: dict[str, list[str]]

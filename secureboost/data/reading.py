@@ -161,12 +161,14 @@ class ColumnReader:
         self._number_parts.clear()
         if notation in DATE_NOTATIONS:
             return values.view(Dates), Schema("dates", notation, "/" * (len(self._notations) == 1), unit="")
-        fractional, large = bool((values > np.floor(values)).any()), bool((np.abs(values) >= 1000).any())
-        if trained.assumed and large and not fractional:
+        large = bool((np.abs(values) >= 1000).any())
+        if trained.assumed and large and not (values > np.floor(values)).any():
             raise self._error(self._units[unit], _THOUSANDS)
-        # The point of 45300.0 does not rule out that 45.300 is the same number.
-        point = "." in self._marks if notation == "comma" else fractional or assumed
-        marks = "." * point + "," * ("," in self._marks)
+        # The point of 45300.0, or of 45300.25, does not rule out that 45.300 is 45300.
+        small = values[np.abs(values) < 1000]
+        decimal, grouping = (",", ".") if notation == "comma" else (".", ",")
+        decimals = assumed or bool((small != small.round(2 if large else 0)).any())
+        marks = decimal * decimals + grouping * (grouping in self._marks)
         return values, Schema("numbers", notation, marks, self._file_marks, unit, large, assumed)
 
     def _error(self, cell: Cell, problem: str) -> InputError:

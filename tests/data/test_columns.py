@@ -135,6 +135,7 @@ def test_training_types_bind_prediction(column_table):
         (["31/01/1970"], ["02/01/1970"] * 90 + ["01/13/1970"], "day or the month first"),
         (["1.250.000"], ["45.300"] * 90 + ["12.5"], "decimal mark"),
         (["45300.0"], ["45.300"], "decimal mark"),
+        (["45.300,25", "950,5"], ["45,300"], "decimal mark"),
         (["1.5"], ["30,500"], "decimal mark"),
         (["45.300", "12.500"], ["1.250.000"], "training took 1.200 for 1.2"),
         (["45.300", "12.500"], ["45300"], "training took 1.200 for 1.2"),

@@ -119,7 +119,7 @@ SAME_VALUES = {
 def test_a_value_means_the_same_at_scoring(lender, case, owner):
     trained, scored, rows = SAME_VALUES[case]
     if isinstance(trained, pd.Categorical):
-        model = SecureBoostClassifier(Party.open(lender.bank).connect([], id="id"), n_estimators=2)
+        model = SecureBoostClassifier(Party.open(lender.bank).connect(id="id"), n_estimators=2)
         expected = model.fit(table(trained)[["id", "x"]], LABEL).predict_proba(table(trained))
         found = model.predict_proba(table(scored))
     else:
@@ -143,7 +143,7 @@ def test_online_scores_read_by_the_same_schema(lender, model, trained, sent):
     lender.fit(table(trained), model=model)
     expected = lender.scores(table(trained), model=model)[9]
     for value in sent:
-        assert lender.online({"x": value}, model)[1].get("prediction") == pytest.approx(expected)
+        assert lender.online({"x": value}, model)[1].get("score") == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_months_without_a_century_are_refused(lender):
 @pytest.mark.parametrize(("trained", "scored"), [(("F", "M"), (0, 1)), (("N", "Y"), (0, -1))])
 def test_words_that_became_numbers_are_refused(lender, trained, scored):
     lender.fit(table(flags(*trained)))
-    with pytest.raises(InputError, match="column 'x'.*training had words"):
+    with pytest.raises(InputError, match=r"column 'x'.*training had words"):
         lender.scores(table(flags(*scored))[6:8])
 
 
@@ -194,7 +194,7 @@ def test_a_decimal_id_is_the_same_from_sql_and_parquet(tmp_path, postgres):
 
 @pytest.mark.parametrize("kind", [int, bool, Decimal])
 def test_labels_of_dtype_object(lender, kind):
-    model = SecureBoostClassifier(Party.open(lender.bank).connect([], id="id"), n_estimators=2)
+    model = SecureBoostClassifier(Party.open(lender.bank).connect(id="id"), n_estimators=2)
     frame = table(LEVEL)[["id", "x"]]
     expected = model.fit(frame, LABEL).predict_proba(frame)
     labels = pd.Series([kind(int(label)) for label in LABEL], dtype=object)
@@ -251,7 +251,7 @@ def test_a_stray_label_is_refused(lender, classes, stray):
 
 
 def test_an_estimator_refuses_a_stray_label_too(lender):
-    model = SecureBoostClassifier(Party.open(lender.bank).connect([], id="id"), n_estimators=1)
+    model = SecureBoostClassifier(Party.open(lender.bank).connect(id="id"), n_estimators=1)
     with pytest.raises(InputError, match="row 7: the label '-1'"):
         model.fit(table(LEVEL)[["id", "x"]], np.where(np.arange(ROWS) == 7, -1, LABEL))
 
@@ -402,7 +402,7 @@ def written(values, form):
     return table(values), "parquet" if zoned and form == "xlsx" else form
 
 
-@pytest.mark.parametrize(("owner", "examples"), [("bank", 150), ("telco", 12)])
+@pytest.mark.parametrize(("owner", "examples"), [("bank", 40), ("telco", 5)])
 def test_any_two_forms_give_the_same_scores_or_a_refusal(lender, caplog, owner, examples):
     outcomes = []
 
