@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, Pos
 from secureboost import limits
 from secureboost.errors import InputError
 from secureboost.protocol.modes import DEFAULT_MODE, mode_named
-from secureboost.storage import StrictModel, Versioned
+from secureboost.storage import StrictModel
 
 # Safe as a file name, and free of the separators in PEER:DATASET, PEER.ALIAS and MODEL@VERSION.
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
@@ -87,7 +87,10 @@ class Client(StrictModel):
     may_train: bool = False
 
 
-class Config(Versioned):
+class Config(StrictModel):
+    """People edit it, so it has no checksum."""
+
+    format_version: Literal[1] = 1
     name: Name
     max_jobs: PositiveInt = 4
     peers: dict[Name, Peer] = Field(default={})

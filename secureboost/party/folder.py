@@ -7,22 +7,35 @@ import os
 import secrets
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import tomlkit
-from filelock import FileLock
 
 from secureboost.errors import InputError
 from secureboost.party.certificates import fingerprint, new_identity, read_certificates
 from secureboost.party.config import Config, checked_name
-from secureboost.storage import reading, write_bytes, writing
+from secureboost.storage import (
+    RECORD_START,
+    Versioned,
+    decode_record,
+    lock_file,
+    reading,
+    write_bytes,
+    write_record,
+    writing,
+)
 
 # A running service shows these. Each record's message is an event, and its `facts` a dictionary.
 EVENTS = logging.getLogger("secureboost.events")
+_SALT_BYTES = 32
+
+
+class _Salt(Versioned):
+    hex: str
 
 
 class PartyFolder:
@@ -41,8 +54,11 @@ class PartyFolder:
         folder = cls(path)
         if folder.config_file.exists() or folder.key_file.exists():
             raise InputError(f"{path} already holds a party; choose another folder.")
+        for file in folder.certificate_file, folder._salt_file, folder.log_file:
+            if file.exists():
+                raise InputError(f"{file} exists, and the party needs that name. Choose another folder.")
         folder.set_identity(*identity or new_identity(name))
-        write_bytes(folder._salt_file, secrets.token_bytes(32))
+        write_record(folder._salt_file, _Salt(hex=secrets.token_hex(_SALT_BYTES)))
         write_bytes(folder.config_file, tomlkit.dumps({"format_version": 1, "name": name}).encode())
         return folder
 
@@ -70,7 +86,7 @@ class PartyFolder:
         """Change party.toml, keeping its comments. An edit that would make it invalid is not written."""
         # A broken file is named before anything is locked.
         self._parse(self._config_text())
-        with FileLock(self.path / ".party.lock"):
+        with lock_file(self.path / ".party.lock"):
             document = tomlkit.parse(self._config_text().decode("utf-8-sig"))
             yield document
             text = tomlkit.dumps(document).encode()
@@ -85,7 +101,11 @@ class PartyFolder:
 
     def snapshot_id(self, content_digest: bytes) -> str:
         """Equal for equal data, and of no use to anyone who would test a guess at the data."""
-        return hmac.digest(self._salt_file.read_bytes(), content_digest, "sha256")[:16].hex()
+        salt = self._salt_file.read_bytes()
+        # Version 1 is the bare bytes.
+        if len(salt) != _SALT_BYTES or salt.startswith(RECORD_START):
+            salt = bytes.fromhex(decode_record(salt, _Salt, self._salt_file).hex)
+        return hmac.digest(salt, content_digest, "sha256")[:16].hex()
 
     def log(self, event: str, **facts: object) -> None:
         """Append to the party's log. Facts are names and counts, never ids or values."""
@@ -95,6 +115,16 @@ class PartyFolder:
             # A full disk may have cut the last line short, which should not cost this one too.
             torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
             file.write(("\n" + line if torn else line).encode())
+
+    def logged(self, **facts: object) -> dict[str, Any]:
+        """The last entry of the log that has these facts. It is empty if there is none."""
+        found = {}
+        with suppress(FileNotFoundError), self.log_file.open("rb") as file:
+            for line in file:
+                with suppress(ValueError, AttributeError):
+                    if facts.items() <= (entry := json.loads(line)).items():
+                        found = entry
+        return found
 
     def _config_text(self) -> bytes:
         try:

@@ -149,8 +149,15 @@ def change_file(rng, path):
         path.write_bytes(change_bytes(rng, data) if rng.random() < 0.95 else b"a = " + b"[" * 100_000)
 
 
+def as_version_1(data):
+    """The record without its checksum, so that a change reaches the checks of its structure."""
+    return {name: value for name, value in json.loads(data).items() if name != "sha256"} | {
+        "format_version": 1
+    }
+
+
 def _changed_json(rng, data):
-    return json.dumps(change_tree(rng, json.loads(data))).encode()
+    return json.dumps(change_tree(rng, as_version_1(data))).encode()
 
 
 def _change_json(rng, path):
@@ -166,6 +173,9 @@ def _change_archive(rng, path):
     if rng.random() < 0.7:
         arrays["record"] = np.frombuffer(_changed_json(rng, arrays["record"].tobytes()), np.uint8)
     else:
+        arrays["record"] = np.frombuffer(
+            json.dumps(as_version_1(arrays["record"].tobytes())).encode(), np.uint8
+        )
         array = arrays.pop(name := rng.choice(list(arrays)))
         noise = np.frombuffer(
             change_bytes(rng, array.tobytes()).ljust(array.nbytes)[: array.nbytes], array.dtype
@@ -187,7 +197,7 @@ def _change_ledger(rng, path):
             *[(f"UPDATE spent SET {column} = ?", [value])] * 4,
             ("UPDATE marks SET account = ?", [rng.choice(("", b"\xff", 1))]),
             (f"ALTER TABLE spent DROP COLUMN {column}", []),
-            ("PRAGMA user_version = 2", []),
+            ("PRAGMA user_version = 3", []),
         )
     )
     with closing(sqlite3.connect(path)) as database, database:

@@ -12,6 +12,7 @@ import pytest
 from secureboost.errors import InputError
 from secureboost.passive.ledger import Cost, Ledger
 from secureboost.storage import Versioned, read_archive, write_archive
+from tests.faults.mutations import as_version_1
 from tests.faults.shortcuts import after_round, press_ctrl_c
 from tests.faults.world import World
 from tests.parties import cli
@@ -36,7 +37,7 @@ def restore(stored):
 
 
 def changed(data, where, value):
-    part = record = json.loads(data)
+    part = record = as_version_1(data)
     for key in where[:-1]:
         part = part[key]
     part[where[-1]] = value
@@ -46,7 +47,7 @@ def changed(data, where, value):
 @pytest.mark.parametrize(
     ("where", "value", "named"),
     [
-        (["format_version"], 2, "has a format that this SecureBoost does not know"),
+        (["format_version"], 3, "has a format that this SecureBoost does not know"),
         (["groups", 0], [], "is not valid"),
         (["groups", 0, 0, 2, 0], [7, [0]], "is not valid"),
         (["groups", 0, 0, 2, 0], [0, []], "is not valid"),

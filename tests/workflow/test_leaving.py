@@ -11,6 +11,7 @@ from secureboost import Party, SecureBoostClassifier
 from secureboost.cli import main
 from secureboost.errors import InputError
 from tests.boosting.harness import assert_close
+from tests.faults.mutations import as_version_1
 from tests.manual import blocks
 from tests.parties import cli
 from tests.workflow.lending import ALIASES, matrix_of, oracle, own
@@ -78,7 +79,7 @@ def test_each_owner_reads_its_own_curves(parties, federation, lending, tmp_path)
     assert_close(model.predict_points(own(pooled)), card)
     with pytest.raises(InputError, match="for another party"):
         Party.open(parties.root / "shop").read_curves(file)
-    damaged = json.loads(file.read_text())
+    damaged = as_version_1(file.read_text())
     damaged["steps"][0][2] = [10_000]
     file.write_text(json.dumps(damaged))
     with pytest.raises(InputError, match="does not fit"):
@@ -86,7 +87,14 @@ def test_each_owner_reads_its_own_curves(parties, federation, lending, tmp_path)
 
 
 def test_a_handed_file_cannot_drive_the_terminal(parties, tmp_path, monkeypatch):
-    handed = {"run": "", "snapshot": "", "scale": [["y"], None], "steps": [], "\x1b[2Jkey": 1}
+    handed = {
+        "format_version": 1,
+        "run": "",
+        "snapshot": "",
+        "scale": [["y"], None],
+        "steps": [],
+        "\x1b[2Jkey": 1,
+    }
     (file := tmp_path / "handed.json").write_text(json.dumps(handed))
     monkeypatch.setattr("sys.argv", ["secureboost", "curves", str(parties.bank), f"--from={file}"])
     for process_wide in "signal.signal", "gc.set_threshold", "atexit.register":

@@ -14,7 +14,7 @@ from secureboost.active.models.store import ModelStore, models_lock, remove_ever
 from secureboost.errors import InputError, SecureBoostError
 from secureboost.party.config import checked_name
 from secureboost.party.folder import PartyFolder
-from secureboost.storage import write_bytes
+from secureboost.storage import lock_file, write_bytes
 
 _UNSAVED = "unsaved"
 
@@ -82,4 +82,4 @@ def _unsaved_mark(folder: PartyFolder, name: str) -> Path:
 
 
 def _lock_of(mark: Path) -> FileLock:
-    return FileLock(mark.with_name("lease.lock"), thread_local=False)
+    return lock_file(mark.with_name("lease.lock"), thread_local=False)

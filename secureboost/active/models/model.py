@@ -11,7 +11,7 @@ from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.forest import Forest, StoredForest
 from secureboost.boosting.lookup import LookupTable, StoredLookup
 from secureboost.party.config import Name
-from secureboost.storage import StrictModel, Versioned
+from secureboost.storage import StrictModel, Versioned, decode_record, encode_record
 
 
 class PeerEntry(StrictModel):
@@ -88,15 +88,14 @@ class Model:
         return f"{self.name}@{self.version}"
 
     def __getstate__(self) -> dict[str, Any]:
-        """The part is pickled as it is stored, so it has a format version and names no class."""
-        return {"name": self.name, "version": self.version, "stored": self.part.model_dump_json()}
+        """The part is pickled as it is stored, so it has a version and a checksum, and names no class."""
+        return {"name": self.name, "version": self.version, "stored": encode_record(self.part)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle of version 1 holds the part as objects, which lack the fields added since.
-        stored = state.get("stored") or json.dumps(state["share"], default=_fields_of)
-        vars(self).update(
-            name=state["name"], version=state["version"], part=ActivePart.model_validate_json(stored)
-        )
+        stored = state.get("stored") or json.dumps(state["share"], default=_fields_of).encode()
+        part = decode_record(stored, ActivePart, "The model in this pickle")
+        vars(self).update(name=state["name"], version=state["version"], part=part)
 
     @property
     def share(self) -> ActivePart:

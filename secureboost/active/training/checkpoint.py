@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from pydantic import JsonValue
 
 from secureboost import limits
@@ -21,7 +21,7 @@ from secureboost.options import model_options
 from secureboost.party.config import checked_name
 from secureboost.protocol.alignment import Alignment
 from secureboost.protocol.routing import RecordGroup
-from secureboost.storage import Versioned, read_archive, reading, remove_leftovers, write_archive
+from secureboost.storage import Versioned, lock_file, read_archive, reading, write_archive
 
 _BINS = frozenset(range(limits.MAX_BINS + 1))
 
@@ -64,13 +64,12 @@ class CheckpointFile:
     def locked(self) -> Iterator[None]:
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         try:
-            lock = FileLock(self._path.with_suffix(".lock")).acquire(timeout=0)
+            lock = lock_file(self._path.with_suffix(".lock")).acquire(timeout=0)
         except Timeout:
             raise InputError(
                 f"{self._job.name} is being trained already; wait, or choose another name."
             ) from None
         with lock:
-            remove_leftovers(self._path)
             yield
 
     def exists(self) -> bool:
