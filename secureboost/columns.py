@@ -59,7 +59,9 @@ class Schema:
             return self.notation if fits else None
         if len(possible) == 1:
             return possible[0]
+        if mark == "." and self.large:
+            return "comma" if file_marks == "," else None
         if mark == ".":
             plain = file_marks == "." or not (file_marks or self.notation)
-            return "point" if plain and not self.large else None
+            return "point" if plain else None
         return "point" if mark == "," and file_marks == "." else None

@@ -151,8 +151,8 @@ class Connection:
             observer.say(message)
         elif min(matches, default=asked) < asked:
             present = alignment.present[matches.index(min(matches))]
-            matched = alignment.rows if present is None else alignment.rows[present]
-            if shape := table.ids.unmatched_shape(candidates, matched):
+            found = alignment.rows if present is None else alignment.rows[present]
+            if shape := table.ids.unmatched_shape(candidates, found):
                 observer.say(
                     f"Ids of {table.name} that {shape} found no match, unlike the others. Ids are compared "
                     "as text, so check that every party writes them alike, down to letter case: X is not x."

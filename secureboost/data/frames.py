@@ -22,9 +22,8 @@ def frame_table(frame: Any, id_columns: Sequence[str], name: str) -> Table:
     check_size(name, *getattr(frame, "shape", ()))
     header, columns = _pandas_columns(frame, id_columns) if is_pandas else _arrow_columns(frame)
     batches = [columns] if columns else []
-    return Table(
-        memory_source(name, header, batches, lambda row: f"{name}, row {row} (counting from 0)"), id_columns
-    )
+    source = memory_source(name, header, batches, lambda row: f"{name}, row {row} (counting from 0)")
+    return Table(source, id_columns)
 
 
 def _copied(column: Any) -> Array:

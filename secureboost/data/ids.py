@@ -43,9 +43,8 @@ def canonical_part(array: Array) -> Array:
         return text
     text = arrow.trimmed(text)
     foreign = pc.invert(pc.string_is_ascii(text))
-    return pc.replace_with_mask(
-        text, foreign, arrow.from_strings(map(clean, text.filter(foreign).to_pylist()))
-    )
+    cleaned = arrow.from_strings(map(clean, text.filter(foreign).to_pylist()))
+    return pc.replace_with_mask(text, foreign, cleaned)
 
 
 def joined(parts: Sequence[Array]) -> Array:
@@ -125,10 +124,8 @@ class Ids:
             return np.empty(0, np.int64)
         rows, ids = self._gather(np.asarray(rows, np.int64))
         # Sorting eight bytes as a number is several times faster, and leaves Arrow only the ties.
-        least, greatest = (bound.as_py() for bound in pc.min_max(ids).values())
-        prefix = next(
-            (at for at, pair in enumerate(zip(least, greatest, strict=False)) if pair[0] != pair[1]), 0
-        )
+        pairs = zip(*(bound.as_py() for bound in pc.min_max(ids).values()), strict=False)
+        prefix = next((at for at, (least, greatest) in enumerate(pairs) if least != greatest), 0)
         keys = _Words(*arrow.text_buffers(ids)).read(prefix)
         order = np.argsort(keys)
         equal = np.diff(keys[order]) == 0

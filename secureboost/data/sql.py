@@ -58,11 +58,8 @@ def _address(url: str) -> "URL":
     if address.drivername in ("postgres", "postgresql"):
         return address.set(drivername="postgresql+psycopg")
     # SQLite would create the file.
-    if (
-        address.get_backend_name() == "sqlite"
-        and not address.query
-        and not Path(address.database or "").is_file()
-    ):
+    is_file = address.get_backend_name() == "sqlite" and not address.query
+    if is_file and not Path(address.database or "").is_file():
         raise InputError(f"There is no SQLite file {address.database!r}. Check the path.")
     return address
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -41,11 +41,11 @@ class Table:
                     f"{self.name}: column {shown(name)} occurs twice. Rename or remove one of them."
                 )
         known = {*self.id_columns, *self.columns}
-        self._positions = {name: at for at, name in enumerate(header) if name and name in known}
-        if "" in known:
-            self._positions[""] = header.index("")
+        self._positions = {name: header.index(name) for name in header if name in known}
         if not self._positions:
             raise InputError(f"{self.name} has no named column. Add a header.")
+        # A digest that changes when the content does.
+        self.fingerprint = cache(source.fingerprint)
         self._held = self._hold()
         self._blank_rows = np.empty(0, np.int64)
         self._ids = self._read_ids()
@@ -110,21 +110,9 @@ class Table:
         """Each id column as it was written: integers if the source's are, else text."""
         written = {}
         for name, arrays in zip(self.id_columns, zip(*self.scan(self.id_columns), strict=True), strict=True):
-            integers = all(
-                array.type == arrays[0].type and pa.types.is_integer(array.type) for array in arrays
-            )
-            written[name] = pa.concat_arrays(
-                [array if integers else arrow.as_text(array) for array in arrays]
-            )
+            integers = len({array.type for array in arrays}) == 1 and pa.types.is_integer(arrays[0].type)
+            written[name] = pa.concat_arrays(arrays if integers else map(arrow.as_text, arrays))
         return written
-
-    def fingerprint(self) -> bytes:
-        """A digest that changes when the content does."""
-        return self._fingerprint
-
-    @cached_property
-    def _fingerprint(self) -> bytes:
-        return self.source.fingerprint()
 
     def scan(self, names: Sequence[str]) -> Iterator[Batch]:
         """Those columns as the source has them, without its blank rows."""
@@ -253,7 +241,7 @@ def _matches(text: Array, character: str, pattern: str) -> Bools:
 
 def _is_blank(text: Array) -> Bools:
     """A spreadsheet pads a closing line such as "Total amount funded: 460296150" into a row."""
-    return np.logical_or(_matches(text, " ", r"^Total .*: "), np.diff(arrow.text_buffers(text)[0]) == 0)
+    return _matches(text, " ", r"^Total .*: ") | ~arrow.to_bools(pc.binary_length(text).cast(pa.bool_()))
 
 
 def stack_tables(first: Table, second: Table) -> Table:

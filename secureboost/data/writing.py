@@ -33,12 +33,10 @@ def copy_to_parquet(path: Path, table: Table) -> None:
     """The file reads as the table does."""
     names = [*table.id_columns, *table.columns]
     columns = map(pa.concat_arrays, zip(*table.scan(names), strict=True))
-    write_table(path, dict(zip(names, map(_keeping_categories, columns), strict=True)))
-
-
-def _keeping_categories(column: Array) -> Array:
-    """Parquet gives back a categorical type only for text."""
-    return arrow.as_text(column).dictionary_encode() if pa.types.is_dictionary(column.type) else column
+    # Parquet gives back a categorical type only for text.
+    categorical = pa.types.is_dictionary
+    kept = (arrow.as_text(one).dictionary_encode() if categorical(one.type) else one for one in columns)
+    write_table(path, dict(zip(names, kept, strict=True)))
 
 
 def write_table(path: Path, columns: Mapping[str, Any]) -> None:

@@ -23,6 +23,7 @@ _MAY_BE_VALUE = re.compile(r"\W*\d|[a-z]{3,9}\W+\d|true$|false$")
 
 def _key(name: str, flags: Flags | None) -> object:
     """Equal for 007, 7 and 7.0, for float32's 0.1 and float64's, for true and 1, and for one day's forms."""
+    name = name.removesuffix(".")
     if not _MAY_BE_VALUE.match(name):
         return (_TRUTH[name], "") if flags and name in _TRUTH else " ".join(name.split())
     number, unit = cells.split_unit(name)

@@ -158,6 +158,8 @@ def test_a_file_that_changed_its_decimal_mark_is_not_read_by_the_old_one(csv_tab
     ((_, schema),) = csv_table("id,x,y\na,45.3,0.5\n").read([("x", Schema())], None)
     with pytest.raises(InputError, match="thousands separator"):
         csv_table("id;x;y\na;45.300;0,5\n").read([("x", schema)], None)
+    ((_, schema),) = csv_table("id,x,y\na,45300,0.5\n").read([("x", Schema())], None)
+    assert cells(csv_table("id;x;y\na;45.300;0,5\n").read([("x", schema)], None)[0][0]) == [45300]
 
 
 def test_labels(column_table):

@@ -103,6 +103,7 @@ SAME_VALUES = {
     "Y/N as TRUE/FALSE": (flags("N", "Y"), flags("FALSE", "TRUE"), LEVEL >= 0),
     "boolean categories": (pd.Categorical(HIGH), flags(0, 1), LEVEL >= 0),
     "float32 categories": (pd.Categorical(np.float32(LEVEL // 4 / 10)), LEVEL // 4 / 10, LEVEL >= 0),
+    "a closing period": (flags("basic", "gold"), flags("Basic", "gold."), LEVEL >= 0),
     "leading zeros": (
         np.array(["007", "other", "010"])[LEVEL // 4],
         np.array(["7", "other", "10"])[LEVEL // 4],
