@@ -79,7 +79,7 @@ def distinct(array: Array) -> tuple[list[str], NDArray[np.int32]]:
 
 
 def contains(array: Array, character: str) -> bool:
-    return bool((text_buffers(array)[1] == ord(character)).any())
+    return character.encode() in text_buffers(array)[1].tobytes()
 
 
 def is_visible_ascii(array: Array) -> bool:

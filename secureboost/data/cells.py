@@ -33,7 +33,7 @@ _QUANTITY = re.compile(
     rf"((?:\s?(?:[%\u2030°]|{_MONEY})|\s[^\W\d]|(?!xx|XX|[A-JLN-Z]$)[^\W\d_])[^\d()]*)?([-)]?)"
 )
 # Cells that two notations may read differently.
-DOUBTFUL = r"^[^0-9]?[1-9][0-9]{0,2}[.,][0-9]{3}$|^[0-9][0-9]?[-/][0-9][0-9]?[-/]"
+DOUBTFUL = re.compile(r"^[^0-9]?[1-9][0-9]{0,2}[.,][0-9]{3}$|^[0-9][0-9]?[-/][0-9][0-9]?[-/]")
 _LONGEST_VALUE = 50
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
@@ -114,10 +115,12 @@ class _DelimitedFile:
 
     def _check_quotes(self) -> None:
         """Two stray quotes make one cell of all the rows between them, and may leave no row uneven."""
+        quotes, broken = 0, False
         with suppress(OSError), self._stream() as stream:
-            if not any(b'"' in block for block in iter(lambda: stream.read(_BLOCK_BYTES), b"")):
-                return
-        for line, row in self._records() if any(line.count('"') % 2 for line in self._lines()) else ():
+            while not broken and len(data := np.frombuffer(stream.read(_BLOCK_BYTES), np.uint8)):
+                places, ends = np.flatnonzero(data == ord('"')), np.flatnonzero((data == 10) | (data == 13))
+                broken, quotes = bool(((places.searchsorted(ends) + quotes) % 2).any()), quotes + len(places)
+        for line, row in self._records() if broken else ():
             for cell in row:
                 if breaks := ("\n" in cell or "\r" in cell) and len(re.findall(r"[\r\n]+", cell.rstrip())):
                     marks = cell.count(self._separator)

@@ -4,6 +4,7 @@ Every notation is tried until a cell rules it out. A cell that two of them read 
 "01/02/2024", is read only if another row or the schema shows which is meant.
 """
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -19,7 +20,7 @@ from secureboost.data.cells import DATE_NOTATIONS, NOTATIONS, shown
 from secureboost.errors import InputError
 
 _LARGEST = float(np.finfo(np.float32).max)
-_PROBE_ROWS = 32
+_PROBE_ROWS, _TELLING_ROWS = 32, 10_000
 _GAPS = arrow.from_strings(form(gap) for gap in cells.MISSING_NUMBER for form in (str, str.upper, str.title))
 _DOTTED = r"^-?([0-9]+|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]+)?$"
 Cell = tuple[int, str]
@@ -116,9 +117,9 @@ class ColumnReader:
     def _without_unit(self, text: Array, start: int) -> Array:
         """The first cell with a digit shows the unit. Cells with another are left unreadable."""
         offsets, data = arrow.text_buffers(text)
-        if not (digits := data - np.uint8(ord("0")) < 10).any():
+        if not (digit := re.search(rb"[0-9]", data.data)):
             return text
-        row = int(np.searchsorted(offsets, digits.argmax(), "right")) - 1
+        row = int(np.searchsorted(offsets, digit.start(), "right")) - 1
         unit = cells.split_unit(text[row].as_py())[1]
         self._units.setdefault(unit, (start + row, text[row].as_py()))
         if not unit:
@@ -133,7 +134,7 @@ class ColumnReader:
     def _note_doubts(self, text: Array, start: int, dated: bool) -> None:
         one, other = map(NOTATIONS.__getitem__, DATE_NOTATIONS if dated else ("point", "comma"))
         for mark in {"/"} - self._doubts.keys() if dated else sorted(self._marks - self._doubts.keys()):
-            pattern = cells.DOUBTFUL.replace("[.,]", f"[{mark}]")
+            pattern = cells.DOUBTFUL.pattern.replace("[.,]", f"[{mark}]")
             for row in np.flatnonzero(arrow.to_bools(pc.match_substring_regex(text, pattern))).tolist():
                 if len({one(cell := text[row].as_py()), other(cell)} - {None}) == 2:
                     self._doubts[mark] = start + row, cell
@@ -148,7 +149,7 @@ class ColumnReader:
         unit = next(iter(self._units), "") if trained.unit is None else trained.unit
         for other in self._units.keys() - {unit}:
             then = f"the unit {unit!r}" if unit else "no unit"
-            raise self._error(self._units[other], f"is unlike the training values: write it with {then}.")
+            raise self._error(self._units[other], f"is not a number as in training: write it with {then}.")
         for mark, cell in self._doubts.items():
             if not (chosen := trained.notation_for(mark, self._notations, self._file_marks)):
                 raise self._error(cell, _DATE_DOUBT if mark == "/" else _NUMBER_DOUBT)
@@ -161,11 +162,11 @@ class ColumnReader:
         self._number_parts.clear()
         if notation in DATE_NOTATIONS:
             return values.view(Dates), Schema("dates", notation, "/" * (len(self._notations) == 1), unit="")
-        large = bool((np.abs(values) >= 1000).any())
+        large = bool(max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) >= 1000)
         if trained.assumed and large and not (values > np.floor(values)).any():
             raise self._error(self._units[unit], _THOUSANDS)
         # The point of 45300.0, or of 45300.25, does not rule out that 45.300 is 45300.
-        small = values[np.abs(values) < 1000]
+        small = values[:_TELLING_ROWS][np.abs(values[:_TELLING_ROWS]) < 1000]
         decimal, grouping = (",", ".") if notation == "comma" else (".", ",")
         decimals = assumed or bool((small != small.round(2 if large else 0)).any())
         marks = decimal * decimals + grouping * (grouping in self._marks)
@@ -194,11 +195,13 @@ def _read_batch(text: Array, notation: Notation) -> Float64s | int:
     for row, cell in enumerate(text[:_PROBE_ROWS].to_pylist()):
         if NOTATIONS[notation](cell) is None and not cells.is_missing_number(cell):
             return row
-    gaps = pc.is_in(text, _GAPS)
-    values = _cast(pc.if_else(gaps, pa.nulls(1, text.type)[0], text) if gaps.true_count else text, notation)
+    offsets, data = arrow.text_buffers(text)
+    if not np.diff(offsets).all() or (data[offsets[1:] - 1] - np.uint8(ord("0")) > 9).any():
+        text = pc.if_else(pc.is_in(text, _GAPS), pa.nulls(1, text.type)[0], text)
+    values = _cast(text, notation)
     if values is not None:
         return values
-    names, codes = arrow.distinct(text)
+    names, codes = arrow.distinct(arrow.as_text(text))
     values, read = np.full(len(names), np.nan), NOTATIONS[notation]
     for code, name in enumerate(names):
         if (value := read(name)) is not None:

@@ -1,6 +1,5 @@
 """The JSON values of an online request, as the columns that the same values in a file would give."""
 
-import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -20,22 +19,18 @@ def value_columns(record: Mapping[str, object], schemas: Mapping[str, Schema]) -
 def record_value(record: Mapping[str, object], name: str, schema: Schema) -> Values:
     """A column of one row, at full precision. Null is missing."""
     if name not in record and not has_columns(list(record), [name]):
-        raise InputError(
-            f"The request has no feature {cells.shown(name)}. Send it, as null if it is unknown."
-        )
+        raise InputError(f"The request has no column {cells.shown(name)}. Add it, as null if unknown.")
     value = record[name if name in record else resolve(name, list(record), "The request")]
     if isinstance(value, (list, dict)):
-        raise InputError(
-            f"Feature {cells.shown(name)}: send a number, a string or null, not a list or object."
-        )
+        raise InputError(f"Feature {cells.shown(name)}: send one number, string or null, not a list.")
     text = cells.cell_text(value)
     if schema.kind == "text":
         return TextColumn(np.zeros(1, np.int32), (text,))
-    evident = isinstance(value, float) or (
-        cells.PLAIN_NUMBER.fullmatch(text) and not re.match(cells.DOUBTFUL, text)
+    plain = cells.PLAIN_NUMBER.fullmatch(text) and (
+        isinstance(value, float) or not cells.DOUBTFUL.match(text)
     )
     # The reader would give the same, many times slower.
-    if not text or (evident and not schema.unit and not schema.assumed):
+    if not text or (plain and not schema.unit and not schema.assumed):
         return np.array([float(text or "nan")])
     reader = ColumnReader(1, schema, "", lambda _: f"Feature {cells.shown(name)}")
     reader.add(arrow.from_values([value]), 0, (slice(None), slice(None)))

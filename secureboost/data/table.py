@@ -40,8 +40,8 @@ class Table:
                 raise InputError(
                     f"{self.name}: column {shown(name)} occurs twice. Rename or remove one of them."
                 )
-        known = {*self.id_columns, *self.columns}
-        self._positions = {name: header.index(name) for name in header if name in known}
+        self._positions = {name: at for at, name in enumerate(header) if name}
+        self._positions |= {"": header.index("")} if "" in self.id_columns else {}
         if not self._positions:
             raise InputError(f"{self.name} has no named column. Add a header.")
         # A digest that changes when the content does.

@@ -139,9 +139,9 @@ def test_training_types_bind_prediction(column_table):
         (["1.5"], ["30,500"], "decimal mark"),
         (["45.300", "12.500"], ["1.250.000"], "training took 1.200 for 1.2"),
         (["45.300", "12.500"], ["45300"], "training took 1.200 for 1.2"),
-        (["13.5%"], ["0.135"], "with the unit '%'"),
-        (["$5"], ["€5"], r"with the unit '\$'"),
-        (["5"], ["5k"], "with no unit"),
+        (["13.5%"], ["0.135"], "the unit '%'"),
+        (["$5"], ["€5"], r"the unit '\$'"),
+        (["5"], ["5k"], "no unit"),
     ],
 )
 def test_scoring_reads_by_the_schema(column_table, either_size, trained, scored, expected):
@@ -196,7 +196,7 @@ def test_a_request_equals_a_file(column_table, numbers, words):
 
 @pytest.mark.parametrize(
     ("record", "message"),
-    [({"y": 1}, "has no feature 'x'"), ({"x": [1]}, "not a list"), ({"x": "low"}, "Feature 'x': 'low'")],
+    [({"y": 1}, "has no column 'x'"), ({"x": [1]}, "not a list"), ({"x": "low"}, "Feature 'x': 'low'")],
 )
 def test_faulty_requests(record, message):
     with pytest.raises(InputError, match=message):

@@ -342,7 +342,7 @@ def test_a_request_without_features(lender):
     lender.fit(table(LEVEL), model="bare")
     status, reply = lender.online({}, "bare")
     assert status >= 400
-    assert "has no feature 'x'. Send it, as null if it is unknown." in json.dumps(reply)
+    assert "The request has no column 'x'. Add it, as null if unknown." in json.dumps(reply)
 
 
 def test_lending_clubs_layout(lender):
