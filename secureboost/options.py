@@ -15,6 +15,7 @@ from secureboost.protocol.modes import DEFAULT_MODE, MODES, mode_named
 
 _JOINS = ("inner", "left")
 _RETRY_SECONDS, _RETRY_HELP = 120.0, "How long to wait for a peer that drops out before stopping."
+BROKEN_INPUT_HELP = "Score even if a column has lost its values, or a peer its ids, since training."
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -63,7 +64,8 @@ class TrainingOptions(Compute, BoostingOptions):
 @dataclass(kw_only=True, eq=False, repr=False)
 class PredictionOptions:
     mode: str = option("blind", "classic shows passive parties the path of each row; blind does not.")
-    join: str | None = option(None, "inner or left. Default: as in training.")
+    join: str | None = option(None, "inner, or left if it trained so. Default: as in training.")
+    accept_broken_input: bool = option(False, BROKEN_INPUT_HELP)
     retry_seconds: float = option(_RETRY_SECONDS, _RETRY_HELP)
 
 

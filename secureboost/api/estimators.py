@@ -1,11 +1,11 @@
-"""scikit-learn estimators. Their parameters are the fields of `TrainingOptions`.
+"""scikit-learn estimators. Their parameters are the fields of `TrainingOptions`, and `accept_broken_input`.
 
 X is a pandas, Polars or Arrow frame with the federation's id column. Results follow its rows, and are
-empty for an id that a peer lacks, unless `join` is left.
+empty for an id that a peer lacks, unless the model was fitted with `join` left.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
@@ -47,6 +47,7 @@ from secureboost.protocol.handover import CurvePoint
 @dataclass(eq=False, repr=False)
 class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
     federation: Federation
+    accept_broken_input: bool = field(default=False, kw_only=True)
 
     def fit(
         self,
@@ -199,7 +200,9 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
         if base_margin is not None:
             base_margin = row_numbers(base_margin, table, "base_margin", model.forest.outputs)
         # The training mode is no reason to show peers the paths of new rows.
-        options = PredictionOptions(join=self.join, retry_seconds=self.retry_seconds)
+        options = PredictionOptions(
+            join=self.join, accept_broken_input=self.accept_broken_input, retry_seconds=self.retry_seconds
+        )
         return Batch(
             federation.folder, model, table, federation.peers, options, WarningObserver(), base_margin
         )

@@ -50,6 +50,7 @@ def run_trial(
     options: TrainingOptions,
     out: Path,
     observer: Observer,
+    accept_broken_input: bool = False,
 ) -> Trial:
     if files.test_passive and not (files.test_active and len(files.test_passive) == len(files.passive)):
         raise InputError("Give --test-active, and one --test-passive for each --passive, in the same order.")
@@ -62,7 +63,9 @@ def run_trial(
         if files.test_passive:
             test_peers = parties.offer("test", files.test_passive, theirs, encoding=encoding)
     model = train(make_job(parties.active, examples, peers, MODEL, options, observer))
-    asked = PredictionOptions(mode=options.mode, retry_seconds=options.retry_seconds)
+    asked = PredictionOptions(
+        mode=options.mode, accept_broken_input=accept_broken_input, retry_seconds=options.retry_seconds
+    )
     prediction = Batch(parties.active, model, test, test_peers, asked, observer).predict()
     write_predictions(out, test, prediction)
     metrics = dict(model.part.metrics)

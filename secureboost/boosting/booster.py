@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from secureboost.arrays import Bools, Float64s, Int32s, Int64s
+from secureboost.boosting.additive import AdditiveGrower, with_neutral_weight
 from secureboost.boosting.constraints import Constraints
 from secureboost.boosting.forest import Forest
 from secureboost.boosting.grower import Grower, PooledFeatures, Rules, quantise
@@ -138,12 +139,15 @@ def _add_round(
         weights = objective.row_weights(labels, weights)
         curvature = np.broadcast_to(1.0 if weights is None else weights[:, None], h.shape)
 
-    trees, leaves = Grower(rules, pooled, recorders, quantise(g, curvature, rows)).grow(len(forest.trees))
+    grower = AdditiveGrower if options.additive else Grower
+    trees, leaves = grower(rules, pooled, recorders, quantise(g, curvature, rows)).grow(len(forest.trees))
     for output, tree in enumerate(trees):
         steps = tree.weight
         if options.ensemble == "gbdt":
             steps = _newton_steps(objective, tree, leaves[output][rows], g[:, output], h[:, output])
         trees[output] = replace(tree, weight=steps if options.averages else steps * options.learning_rate)
+    if options.additive:
+        trees = list(map(with_neutral_weight, trees))
 
     steps = np.stack([tree.weight.take(at) for tree, at in zip(trees, leaves, strict=True)], axis=1)
     forest = replace(forest, trees=(*forest.trees, *trees))

@@ -114,7 +114,8 @@ class Forest:
 
     def importance(self) -> Importance:
         flat, count = self.flat, len(self.features)
-        splits = flat.feature >= 0
+        # An additive model's guards have no gain, and are not counted.
+        splits = (flat.feature >= 0) & (flat.gain > 0)
         return Importance(
             np.bincount(flat.feature[splits], flat.gain[splits], count).astype(np.float64),
             np.bincount(flat.feature[splits], flat.cover[splits], count).astype(np.float64),

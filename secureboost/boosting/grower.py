@@ -150,7 +150,7 @@ class Grower:
         Every level is summed even if no node is left, so that what a peer sees does not follow the tree.
         """
         nodes = self._roots
-        histograms = self._sum(0, nodes)
+        histograms = self.root_histograms = self._sum(0, nodes)
         for depth in range(self._rules.max_depth):
             choices = self._within_max_leaves(self._search(depth, nodes, histograms))
             parents = np.array([choice.node for choice in choices], np.int64)

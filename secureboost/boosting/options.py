@@ -79,6 +79,10 @@ class BoostingOptions:
         return 1 if self.ensemble == "cart" else self.n_estimators
 
     @property
+    def additive(self) -> bool:
+        return self.ensemble == "additive"
+
+    @property
     def averages(self) -> bool:
         """Whether the trees are fitted to the labels and averaged, instead of boosted."""
         return self.ensemble in ("forest", "cart")
@@ -159,5 +163,7 @@ def _check_combinations(options: BoostingOptions) -> None:
         )
     if ensemble == "gbdt" and options.monotone_constraints:
         raise InputError("The gbdt ensemble's leaf steps would break monotone_constraints. Use boosting.")
+    if options.additive and options.max_depth == limits.MAX_DEPTH:
+        raise InputError(f"An additive model's max_depth must be below {limits.MAX_DEPTH}.")
     if ensemble == "additive" and options.interaction_constraints:
         raise InputError("An additive model has no interactions. Leave interaction_constraints out.")

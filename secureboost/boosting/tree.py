@@ -153,7 +153,8 @@ class FlatTrees:
             splits = self._splits_at(depth)
             left, right = self.left[splits], self.left[splits] + 1
             weighted = means[left] * self.cover[left] + means[right] * self.cover[right]
-            means[splits] = weighted / self.cover[splits]
+            # Exactly, so that a neutral leaf contributes 0 and is never a reason.
+            means[splits] = np.where(self.cover[right] > 0, weighted / self.cover[splits], means[left])
         return means
 
     def _splits_at(self, depth: int) -> NDArray[np.intp]:

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from secureboost.errors import InputError
+from secureboost.options import BROKEN_INPUT_HELP
 
 DEFAULT_ADDRESS = "127.0.0.1:7443"
 
@@ -43,6 +44,7 @@ ModelName = Annotated[str, Option("--model", metavar="NAME", help="NAME, or NAME
 Out = Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")]
 Encoding = Annotated[str, Option(help="The encoding of text files, such as cp1252 or utf-16.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one line of JSON.")]
+AcceptBrokenInput = Annotated[bool, Option("--accept-broken-input", help=BROKEN_INPUT_HELP)]
 Certificate = Annotated[
     Path | None, Option("--cert", metavar="FILE", help="The company's certificate (PEM).")
 ]

@@ -6,6 +6,7 @@ from typer import Argument, Context, Option, Typer
 
 from secureboost.cli.arguments import (
     DEFAULT_ADDRESS,
+    AcceptBrokenInput,
     ContinueFrom,
     File,
     Ids,
@@ -131,6 +132,7 @@ def predict(
     out: Out,
     peers: ModelPeers = None,
     ids: ModelIds = None,
+    accept_broken_input: AcceptBrokenInput = False,
     encoding: Encoding = None,
     as_json: Json = False,
 ) -> None:
@@ -139,6 +141,7 @@ def predict(
 
     check_output(out, file)
     request = Predict(model=name, peers=peers, id_columns=ids, encoding=encoding, suffix=out.suffix.lower())
+    request.accept_broken_input = accept_broken_input
     with _remote(context) as remote:
         model = remote.predict(request, file, out, Terminal())
     show(as_json, {"model": model}, f"{model} scored {file}: {out}")

@@ -35,20 +35,18 @@ def predict_command(
 ) -> None:
     """Score a file's rows with peers (active party)."""
     from secureboost.active.models.scorecard import check_points, to_points
-    from secureboost.active.scoring.prediction import prediction_columns, write_rows
-    from secureboost.cli.summaries import prediction_facts, read_batch
+    from secureboost.active.scoring.prediction import write_predictions
+    from secureboost.cli.summaries import prediction_facts, prediction_text, read_batch
 
     check_table_output(out, scoring.file)
     batch = read_batch(scoring, options)
     if points:
         check_points(batch.model, scale)
     prediction = batch.predict()
-    columns = prediction_columns(prediction.values, batch.model.part.class_names)
-    if points:
-        columns["points"] = to_points(prediction.values[:, 0], scale)
-    write_rows(out, batch.table, columns)
+    more = {"points": to_points(prediction.values[:, 0], scale)} if points else {}
+    write_predictions(out, batch.table, prediction, **more)
     facts = prediction_facts(prediction, options.mode)
-    show(as_json, facts, f"{batch.model} scored {facts['rows']:,} rows: {out}")
+    show(as_json, facts, prediction_text(prediction, "scored", out))
 
 
 @expand_options
@@ -85,7 +83,7 @@ def explain_command(
     """Write each row's reasons and contributions (active party)."""
     from secureboost.active.scoring.explanation import check_reason_count, explain
     from secureboost.active.scoring.prediction import write_rows
-    from secureboost.cli.summaries import prediction_facts, read_batch
+    from secureboost.cli.summaries import prediction_facts, prediction_text, read_batch
 
     check_table_output(out, scoring.file)
     check_reason_count(reasons)
@@ -93,7 +91,7 @@ def explain_command(
     explained = explain(batch, class_name)
     write_rows(out, batch.table, explained.columns(reasons))
     facts = prediction_facts(explained.prediction, options.mode)
-    show(as_json, facts, f"{batch.model} explained {facts['rows']:,} rows: {out}")
+    show(as_json, facts, prediction_text(explained.prediction, "explained", out))
 
 
 @expand_options
@@ -106,7 +104,9 @@ def drift_command(scoring: ScoringArguments, options: PredictionOptions, as_json
     found = drift(batch)
     scores = table_text(["score", "psi"], list(found.scores.items()))
     features = table_text(["feature", "psi"], list(found.features.items()))
-    show(as_json, {"model": str(batch.model), **asdict(found)}, f"{scores}\n\n{features}")
+    rates = [(peer, found.matched[peer], *rate.values()) for peer, rate in found.match_rates.items()]
+    matches = [table_text(["peer", "matched", "rate in training", "rate now"], rates)] if rates else []
+    show(as_json, {"model": str(batch.model), **asdict(found)}, "\n\n".join([scores, features, *matches]))
 
 
 @expand_options

@@ -1,5 +1,6 @@
 """What several verbs read, and what they say of models and predictions."""
 
+from pathlib import Path
 from typing import Any
 
 from secureboost.active.connection import parse_peers
@@ -83,11 +84,18 @@ def evaluation_text(result: Evaluation, group_deciles: bool) -> str:
     return "\n\n".join([table_text(["group", "rows", *result.metrics], rows), *deciles])
 
 
+def prediction_text(prediction: Prediction, verb: str, out: Path) -> str:
+    headline = f"{prediction.model} {verb} {len(prediction.scored_rows):,} rows: {out}"
+    return "\n".join([headline, *prediction.peer_notes])
+
+
 def prediction_facts(prediction: Prediction, mode: str) -> dict[str, Any]:
     return {
         "model": str(prediction.model),
         "rows": len(prediction.scored_rows),
         "rows_without_prediction": len(prediction.margins) - len(prediction.scored_rows),
+        "matched": prediction.matched,
+        "table_age_seconds": prediction.table_ages,
         "mode": mode,
         "align_seconds": prediction.align_seconds,
         "predict_seconds": prediction.predict_seconds,

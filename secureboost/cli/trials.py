@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from secureboost.boosting.options import option
-from secureboost.cli.arguments import Encoding, Ids, Json, Label, check_output, expand_options
+from secureboost.cli.arguments import (
+    AcceptBrokenInput,
+    Encoding,
+    Ids,
+    Json,
+    Label,
+    check_output,
+    expand_options,
+)
 from secureboost.cli.output import Terminal, metrics_text, say, show, table_text
 from secureboost.errors import InputError
 from secureboost.options import ExampleOptions, TrainingOptions
@@ -69,6 +77,7 @@ def simulate_command(
     publish_names: Annotated[
         bool, Option("--publish-names", help="Call passive features PARTY.COLUMN, not PARTY.f1.")
     ] = False,
+    accept_broken_input: AcceptBrokenInput = False,
     encoding: Encoding = "utf-8",
     as_json: Json = False,
 ) -> None:
@@ -87,10 +96,19 @@ def simulate_command(
     check_output(predictions, active, parts.validation, test_active, *passive, *files.test_passive)
     with Terminal() as terminal, start_parties(out, names_for(passive), options.without_cluster()) as parties:
         # Nobody restarts a simulated party, so there is nothing to wait for.
-        trial = run_trial(parties, examples, files, replace(options, retry_seconds=0), predictions, terminal)
+        trial = run_trial(
+            parties,
+            examples,
+            files,
+            replace(options, retry_seconds=0),
+            predictions,
+            terminal,
+            accept_broken_input,
+        )
     prediction, model = trial.prediction, trial.prediction.model
     facts = training_facts(model, options.engine) | {
         "predicted_rows": len(prediction.scored_rows),
+        "matched": prediction.matched,
         "predict_seconds": prediction.predict_seconds,
         "predict_bytes_on_wire": prediction.bytes_on_wire,
         "metrics": trial.metrics,

@@ -36,12 +36,12 @@ class OnlineScoring:
         self._model = PermittedPart(conversation, request.run, MODES["blind"])
         self._align = request.align
         permit.check_alignment(self._align)
-        conversation.accept(0, conversation.catalog.snapshot(permit.name).time)
+        conversation.accept(0)
         # Only once every peer has accepted, since the caller keeps trying while one is away.
         conversation.requests.next()
         self._table = LiveTable(conversation.catalog, permit.name, self._model.lookup)
         features = len(self._model.lookup.features)
-        self._ids = IdServer(conversation.link, request.align.peers, features, self._find)
+        self._ids = IdServer(conversation.link, request.align.peers, features, self._find, self._table.time)
         self._routes = conversation.routing_server(MODES["blind"])
         self._counter = _IDS.labels(permit.caller.name, permit.name)
         self._asked = self._matched = 0
@@ -89,12 +89,13 @@ class _Rows:
 
     keys: NDArray[np.bytes_]
     binned: UInt16s
+    time: int
 
     @classmethod
     def of(cls, snapshot: Snapshot, lookup: LookupTable) -> Self:
         keys = _keys(snapshot.digests)
         order = np.argsort(keys)
-        return cls(keys[order], bin_rows(snapshot.table, snapshot.rows(order), lookup))
+        return cls(keys[order], bin_rows(snapshot.table, snapshot.rows(order), lookup), snapshot.time)
 
 
 def _keys(digests: UInt64s) -> NDArray[np.bytes_]:
@@ -117,6 +118,9 @@ class LiveTable:
         at = np.minimum(rows.keys.searchsorted(keys), len(rows.keys) - 1)
         # A new objection holds from this call, without waiting for the refresh.
         return (rows.keys[at] == keys) & ~self._catalog.opted_out(self._name, digests), rows.binned[:, at]
+
+    def time(self) -> int:
+        return self._rows.time
 
     def _follow_source(self) -> None:
         state = self._source_state()

@@ -1,8 +1,11 @@
 """The passive party's side of a batch prediction."""
 
+import logging
 from functools import partial
 
 from secureboost import limits
+from secureboost.arrays import UInt16s
+from secureboost.boosting.baseline import find_breaks
 from secureboost.boosting.lookup import LookupTable
 from secureboost.errors import RefusedError
 from secureboost.passive.conversation import Conversation
@@ -11,6 +14,8 @@ from secureboost.protocol.binned_rows import bin_rows
 from secureboost.protocol.modes import Mode, mode_named
 from secureboost.protocol.scoring import tell_drift
 from secureboost.transport import federation_pb2 as wire
+
+logger = logging.getLogger(__name__)
 
 
 class PermittedPart:
@@ -41,6 +46,7 @@ def serve_prediction(conversation: Conversation, request: wire.Predict) -> None:
     )
     conversation.quotas.reserve(permit, Cost(routed_rows=model.groups * len(rows)))
     binned = bin_rows(snapshot.table, rows, lookup)
+    _check_baseline(conversation, model, binned, request.accept_broken_input)
     routes = conversation.routing_server(mode)
 
     def drift(_: wire.MeasureDrift) -> None:
@@ -52,3 +58,20 @@ def serve_prediction(conversation: Conversation, request: wire.Predict) -> None:
 
     route = partial(routes.answer, lookup=lookup, binned=binned)
     conversation.requests.answer({wire.Route: route, wire.MeasureDrift: drift}, model.check)
+
+
+def _check_baseline(
+    conversation: Conversation, model: PermittedPart, binned: UInt16s, accepted: bool
+) -> None:
+    if not (breaks := find_breaks(model.lookup, binned)):
+        return
+    part, columns = model.part, [each.column for each in breaks]
+    conversation.log("broken_input", model=part.model, run=part.run, columns=columns, accepted=accepted)
+    if not accepted:
+        found = " ".join(map(str, breaks))
+        logger.error("The data set %s is unfit for %s. %s", conversation.permit.name, part.model, found)
+        raise RefusedError(
+            "for these rows, a column of its table is empty or of unknown categories far more often than in "
+            "training, so the scores would be wrong. Its log names the column, for its operator to mend. "
+            "To score all the same, pass --accept-broken-input (in Python, accept_broken_input=True)."
+        )

@@ -13,7 +13,7 @@ from secureboost.party.folder import now
 from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Cost
 from secureboost.passive.parts import Draft, PassivePart, checked_run
-from secureboost.protocol.binned_rows import bin_rows, fit_rows
+from secureboost.protocol.binned_rows import bin_training_rows
 from secureboost.protocol.histograms import HistogramServer
 from secureboost.protocol.routing import apply_update
 from secureboost.protocol.training import (
@@ -91,10 +91,7 @@ class TrainingRun:
         if len(rows) < limits.MIN_TRAINING_ROWS:
             raise RefusedError("too few ids are in common")
         conversation.quotas.reserve(self._permit, self._cost(len(rows)))
-        if lookup is None:
-            lookup, binned = fit_rows(snapshot.table, rows, columns, plan.max_bin)
-        else:
-            binned = bin_rows(snapshot.table, rows, lookup)
+        lookup, binned = bin_training_rows(snapshot.table, rows, columns, lookup, plan.max_bin, plan.additive)
         part = PassivePart(
             run=plan.run,
             model=plan.model,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from secureboost.arrays import Int64s, UInt16s
+from secureboost.boosting.additive import MIN_BIN_ROWS, fold_rare_missing, with_pool
 from secureboost.boosting.binning import apply_bins, fit_bins
 from secureboost.boosting.lookup import LookupTable
 from secureboost.data import Table
@@ -15,6 +16,28 @@ def fit_rows(
     values = table.features(columns, rows)
     lookup = LookupTable(fit_bins(columns, values, max_bin, min_rows))
     return lookup, apply_bins(lookup.features, values, len(rows))
+
+
+def bin_training_rows(
+    table: Table,
+    rows: Int64s,
+    columns: Sequence[str],
+    earlier: LookupTable | None,
+    max_bin: int,
+    additive: bool,
+) -> tuple[LookupTable, UInt16s]:
+    """A run that goes on from an `earlier` lookup table keeps its bins."""
+    if earlier is not None:
+        lookup, binned = earlier, bin_rows(table, rows, earlier)
+    elif additive:
+        fitted, _ = fit_rows(table, rows, columns, max_bin, MIN_BIN_ROWS)
+        lookup = LookupTable([with_pool(feature, max_bin) for feature in fitted.features])
+        binned = bin_rows(table, rows, lookup)
+    else:
+        lookup, binned = fit_rows(table, rows, columns, max_bin)
+    if additive:
+        fold_rare_missing(lookup.features, binned)
+    return lookup, binned
 
 
 def bin_rows(table: Table, rows: Int64s, lookup: LookupTable) -> UInt16s:

@@ -203,7 +203,9 @@ def apply_update(update: wire.TableUpdate, lookup: LookupTable, plan: wire.Train
     if update.keep < len(lookup):
         lookup.truncate(update.keep)
     for group in update.groups:
-        within = group.tree < plan.model_rounds * plan.outputs and group.depth < plan.max_depth
+        within = (
+            group.tree < plan.model_rounds * plan.outputs and group.depth < plan.max_depth + plan.additive
+        )
         if not within or not 1 <= len(group.splits) <= most_records(group.depth):
             raise ProtocolError("the records do not fit the trees that the run announced")
         lookup.add(

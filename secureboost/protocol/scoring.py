@@ -3,6 +3,7 @@
 Unlike an alignment, an online request shows the id's digest to every peer, whether or not the peer holds it.
 """
 
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -17,6 +18,14 @@ from secureboost.errors import ProtocolError
 from secureboost.protocol.messages import blaming
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
+
+# A reply about ids ends with the time of the table, since a conversation outlives many tables.
+_TIME_BYTES = 8
+
+
+def age_seconds(table_time: int) -> int:
+    """The peer's clock may be ahead."""
+    return max(0, int(time.time()) - table_time)
 
 
 def ask_drift(link: Link, features: int) -> list[float]:
@@ -36,6 +45,7 @@ class IdClient:
 
     def __init__(self, links: Sequence[Link], join: str) -> None:
         self._links, self._inner = links, join == "inner"
+        self.table_ages: dict[str, int] = {}
         self._names = " or ".join(link.name for link in links)
         for link in links:
             link.tell(wire.Done())
@@ -47,7 +57,12 @@ class IdClient:
         """Which ids can be scored, and which of those each peer holds, or None for all."""
         for link in self._links:
             link.tell(wire.Ask(digests=digests.tobytes()))
-        replies = [link.receive() for link in self._links]
+        received = {link.name: link.receive() for link in self._links}
+        replies = [reply[:-_TIME_BYTES] for reply in received.values()]
+        self.table_ages = {
+            name: age_seconds(int.from_bytes(reply[-_TIME_BYTES:], "little"))
+            for name, reply in received.items()
+        }
         with blaming(self._names):
             known = held_by_all(replies if self._inner else [], len(digests))
             kept = [known if self._inner else held_by_all([reply], len(digests)) for reply in replies]
@@ -61,9 +76,15 @@ class IdServer:
     """The passive party's side. `find` says which ids are held, and gives their bins as (features, ids)."""
 
     def __init__(
-        self, link: Link, peers: int, features: int, find: Callable[[UInt64s], tuple[Bools, UInt16s]]
+        self,
+        link: Link,
+        peers: int,
+        features: int,
+        find: Callable[[UInt64s], tuple[Bools, UInt16s]],
+        table_time: Callable[[], int],
     ) -> None:
         self._link, self._find, self._presence = link, find, PresenceSender(link, peers)
+        self._table_time = table_time
         # For the warm-up, a row in every first bin. That tells nothing: the caller chose each split's bins.
         self._held, self._binned = np.ones(1, np.bool_), np.zeros((features, 1), np.uint16)
 
@@ -80,7 +101,8 @@ class IdServer:
             raise ProtocolError(f"a request must hold at most {limits.ONLINE_IDS} whole ids")
         digests = np.frombuffer(request.digests, np.uint64).reshape(ids, 2)
         self._held, self._binned = self._find(digests)
-        self._link.send(self._presence.answer(digests, self._held))
+        written = max(0, self._table_time()).to_bytes(_TIME_BYTES, "little")
+        self._link.send(self._presence.answer(digests, self._held) + written)
 
     def narrow(self, request: wire.Narrow) -> None:
         if len(request.kept) != len(self._held):

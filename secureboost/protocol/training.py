@@ -28,7 +28,7 @@ def equations_a_row(sums: int, rows: int) -> float:
 def planned_routed_rows(plan: wire.Train, rows: int) -> int:
     """At most: every row through every level of every tree, those of a continued model included."""
     rounds = plan.summed_rounds + (plan.model_rounds if plan.base_run else 0)
-    return rounds * plan.outputs * plan.max_depth * rows
+    return rounds * plan.outputs * (plan.max_depth + plan.additive) * rows
 
 
 def check_plan(plan: wire.Train) -> Mode:

@@ -65,9 +65,11 @@ class Methods:
             (file,) = uploads.receive(messages, 1)
             ids, transcript = request.id_columns or model.part.id_columns, Transcript(uploads.as_named)
             table = read_table(file, ids, request.encoding or self._encoding)
-            prediction = Batch(self._folder, model, table, peers, PredictionOptions(), transcript).predict()
+            options = PredictionOptions(accept_broken_input=request.accept_broken_input)
+            prediction = Batch(self._folder, model, table, peers, options, transcript).predict()
             write_predictions(out := uploads.folder / f"result{request.suffix}", table, prediction)
             yield from (api.Download(message=event.message) for event in transcript.events)
+            yield from (api.Download(message=note) for note in prediction.peer_notes)
             yield from (api.Download(data=chunk) for chunk in chunks(out))
         yield api.Download(model=str(model))
 

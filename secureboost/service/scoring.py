@@ -39,6 +39,7 @@ class Score(BaseModel):
     predicted_class: str | None = Field(None, description="With three or more classes.")
     probabilities: dict[str, float] | None = Field(None, description="With three or more classes.")
     reasons: list[str] = Field(description="What raises this score, the strongest first.")
+    table_age_seconds: dict[str, int] = Field(description="For each peer, how old its table is.")
 
 
 class Scoring:
@@ -135,4 +136,5 @@ def _score(model: Model, answer: Answer) -> Score:
         predicted_class=classes[highest] if several else None,
         probabilities=dict(zip(classes, values, strict=True)) if several else None,
         reasons=answer.reasons,
+        table_age_seconds=answer.table_ages,
     )

@@ -96,7 +96,7 @@ class Align(_message.Message):
     def __init__(self, dataset: _Optional[str] = ..., ids: _Optional[int] = ..., peers: _Optional[int] = ..., apart: _Optional[bool] = ...) -> None: ...
 
 class Train(_message.Message):
-    __slots__ = ("align", "run", "model", "mode", "key_bits", "aliases", "max_bin", "max_depth", "outputs", "model_rounds", "summed_rounds", "base_run", "cipher")
+    __slots__ = ("align", "run", "model", "mode", "key_bits", "aliases", "max_bin", "max_depth", "outputs", "model_rounds", "summed_rounds", "base_run", "cipher", "additive")
     ALIGN_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -110,6 +110,7 @@ class Train(_message.Message):
     SUMMED_ROUNDS_FIELD_NUMBER: _ClassVar[int]
     BASE_RUN_FIELD_NUMBER: _ClassVar[int]
     CIPHER_FIELD_NUMBER: _ClassVar[int]
+    ADDITIVE_FIELD_NUMBER: _ClassVar[int]
     align: Align
     run: str
     model: str
@@ -123,7 +124,8 @@ class Train(_message.Message):
     summed_rounds: int
     base_run: str
     cipher: str
-    def __init__(self, align: _Optional[_Union[Align, _Mapping]] = ..., run: _Optional[str] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., key_bits: _Optional[int] = ..., aliases: _Optional[_Iterable[str]] = ..., max_bin: _Optional[int] = ..., max_depth: _Optional[int] = ..., outputs: _Optional[int] = ..., model_rounds: _Optional[int] = ..., summed_rounds: _Optional[int] = ..., base_run: _Optional[str] = ..., cipher: _Optional[str] = ...) -> None: ...
+    additive: bool
+    def __init__(self, align: _Optional[_Union[Align, _Mapping]] = ..., run: _Optional[str] = ..., model: _Optional[str] = ..., mode: _Optional[str] = ..., key_bits: _Optional[int] = ..., aliases: _Optional[_Iterable[str]] = ..., max_bin: _Optional[int] = ..., max_depth: _Optional[int] = ..., outputs: _Optional[int] = ..., model_rounds: _Optional[int] = ..., summed_rounds: _Optional[int] = ..., base_run: _Optional[str] = ..., cipher: _Optional[str] = ..., additive: _Optional[bool] = ...) -> None: ...
 
 class Resume(_message.Message):
     __slots__ = ("plan",)
@@ -132,14 +134,16 @@ class Resume(_message.Message):
     def __init__(self, plan: _Optional[_Union[Train, _Mapping]] = ...) -> None: ...
 
 class Predict(_message.Message):
-    __slots__ = ("align", "run", "mode")
+    __slots__ = ("align", "run", "mode", "accept_broken_input")
     ALIGN_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
+    ACCEPT_BROKEN_INPUT_FIELD_NUMBER: _ClassVar[int]
     align: Align
     run: str
     mode: str
-    def __init__(self, align: _Optional[_Union[Align, _Mapping]] = ..., run: _Optional[str] = ..., mode: _Optional[str] = ...) -> None: ...
+    accept_broken_input: bool
+    def __init__(self, align: _Optional[_Union[Align, _Mapping]] = ..., run: _Optional[str] = ..., mode: _Optional[str] = ..., accept_broken_input: _Optional[bool] = ...) -> None: ...
 
 class Score(_message.Message):
     __slots__ = ("align", "run")

@@ -60,7 +60,7 @@ class ScoreRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., id: _Optional[_Iterable[str]] = ..., features: _Optional[_Mapping[str, ScoreRequest.Value]] = ..., reasons: _Optional[int] = ...) -> None: ...
 
 class ScoreReply(_message.Message):
-    __slots__ = ("model", "version", "score", "predicted_class", "probabilities", "reasons")
+    __slots__ = ("model", "version", "score", "predicted_class", "probabilities", "reasons", "table_age_seconds")
     class ProbabilitiesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -68,19 +68,28 @@ class ScoreReply(_message.Message):
         key: str
         value: float
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class TableAgeSecondsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     PREDICTED_CLASS_FIELD_NUMBER: _ClassVar[int]
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
     REASONS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     model: str
     version: int
     score: float
     predicted_class: str
     probabilities: _containers.ScalarMap[str, float]
     reasons: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., score: _Optional[float] = ..., predicted_class: _Optional[str] = ..., probabilities: _Optional[_Mapping[str, float]] = ..., reasons: _Optional[_Iterable[str]] = ...) -> None: ...
+    table_age_seconds: _containers.ScalarMap[str, int]
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., score: _Optional[float] = ..., predicted_class: _Optional[str] = ..., probabilities: _Optional[_Mapping[str, float]] = ..., reasons: _Optional[_Iterable[str]] = ..., table_age_seconds: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Upload(_message.Message):
     __slots__ = ("predict", "train", "table", "data", "end")
@@ -97,18 +106,20 @@ class Upload(_message.Message):
     def __init__(self, predict: _Optional[_Union[Predict, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., table: _Optional[str] = ..., data: _Optional[bytes] = ..., end: _Optional[bool] = ...) -> None: ...
 
 class Predict(_message.Message):
-    __slots__ = ("model", "peers", "id_columns", "encoding", "suffix")
+    __slots__ = ("model", "peers", "id_columns", "encoding", "suffix", "accept_broken_input")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     PEERS_FIELD_NUMBER: _ClassVar[int]
     ID_COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ENCODING_FIELD_NUMBER: _ClassVar[int]
     SUFFIX_FIELD_NUMBER: _ClassVar[int]
+    ACCEPT_BROKEN_INPUT_FIELD_NUMBER: _ClassVar[int]
     model: str
     peers: _containers.RepeatedScalarFieldContainer[str]
     id_columns: _containers.RepeatedScalarFieldContainer[str]
     encoding: str
     suffix: str
-    def __init__(self, model: _Optional[str] = ..., peers: _Optional[_Iterable[str]] = ..., id_columns: _Optional[_Iterable[str]] = ..., encoding: _Optional[str] = ..., suffix: _Optional[str] = ...) -> None: ...
+    accept_broken_input: bool
+    def __init__(self, model: _Optional[str] = ..., peers: _Optional[_Iterable[str]] = ..., id_columns: _Optional[_Iterable[str]] = ..., encoding: _Optional[str] = ..., suffix: _Optional[str] = ..., accept_broken_input: _Optional[bool] = ...) -> None: ...
 
 class Download(_message.Message):
     __slots__ = ("message", "data", "model")

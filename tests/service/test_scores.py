@@ -27,9 +27,10 @@ def test_online_and_batch_scores_are_identical(office, frames):
 
 
 def test_a_batch_split_into_more_requests_than_may_be_in_flight(office, frames, monkeypatch):
-    whole = office.predict(frames[0], "risk", "--join=left")
+    office.train(frames[0], "risk", "everyone", *QUICK, "--join=left")
+    whole = office.predict(frames[0], "everyone")
     monkeypatch.setattr("secureboost.protocol.routing._CHOICES_PER_REQUEST", 20)
-    pd.testing.assert_frame_equal(office.predict(frames[0], "risk", "--join=left"), whole)
+    pd.testing.assert_frame_equal(office.predict(frames[0], "everyone"), whole)
 
 
 def test_values_on_and_beside_thresholds(office, frames, known):

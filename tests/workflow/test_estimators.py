@@ -115,8 +115,6 @@ def test_ids_that_a_peer_lacks(federation, lending, pooled, model):
         classes, score = model.predict(own(everyone)), model.score(own(everyone), everyone.y)
     assert [each is not None for each in classes] == common.tolist()
     assert score == pytest.approx(np.mean(classes[common] == everyone.y[common]))
-    left = copy.deepcopy(model).set_params(join="left").predict_proba(own(everyone))
-    assert_close(left[:, 1], oracle(pooled).predict(matrix_of(everyone)))
 
 
 def test_the_positive_class_leaves_the_columns_in_sorted_order(federation, pooled, model):

@@ -10,6 +10,7 @@ from pydantic import JsonValue, model_validator
 from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.forest import Forest, StoredForest
 from secureboost.boosting.lookup import LookupTable, StoredLookup
+from secureboost.errors import InputError
 from secureboost.party.config import Name
 from secureboost.storage import StrictModel, Versioned
 
@@ -110,6 +111,17 @@ class Model:
     @cached_property
     def lookup(self) -> LookupTable:
         return LookupTable.from_stored(self.part.lookup)
+
+    @property
+    def join(self) -> str:
+        return str(self.part.options["join"])
+
+    def check_join(self, join: str) -> None:
+        if self.part.peers and (self.join, join) == ("inner", "left"):
+            raise InputError(
+                f"{self} was trained with an inner join, so it knows nothing of people whom a peer lacks, "
+                "and would score them wrongly. Train a new model with a left join."
+            )
 
     @property
     def output_names(self) -> list[str]:

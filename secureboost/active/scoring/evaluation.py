@@ -8,6 +8,7 @@ import numpy as np
 from secureboost import limits
 from secureboost.active.examples import complete_numbers
 from secureboost.active.labels import labels_as_trained, natural_order
+from secureboost.active.scoring.checks import trained_match_rates
 from secureboost.active.scoring.prediction import Batch, Prediction, measure
 from secureboost.arrays import Bools, Float64s
 from secureboost.boosting.binning import apply_bins, stability_index
@@ -43,11 +44,17 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Drift:
-    """Population stability indexes against training: of each output's prediction, and of each feature."""
+    """Population stability indexes against training: of each output's prediction, and of each feature.
+
+    `matched` counts the rows that each peer holds. Under a left join, `match_rates` has each peer's fraction
+    of the rows in "training" and "now", and a peer that holds too few of them has no indexes.
+    """
 
     rows: int
     scores: dict[str, float]
     features: dict[str, float]
+    matched: dict[str, int]
+    match_rates: dict[str, dict[str, float]]
 
 
 def evaluate(batch: Batch, labels: Float64s, weights: Float64s | None, by: TextColumn | None) -> Evaluation:
@@ -106,13 +113,21 @@ def _deciles(prediction: Prediction, labels: Float64s, weights: Float64s) -> lis
 def drift(batch: Batch) -> Drift:
     if batch.table.rows < limits.MIN_DRIFT_ROWS:
         raise InputError(f"Drift needs at least {limits.MIN_DRIFT_ROWS} rows; {batch.table.name} has fewer.")
+    # Broken input is what this is meant to show.
+    batch = replace(batch, options=replace(batch.options, accept_broken_input=True))
     model, prediction = batch.model, batch.predict(drift=True)
     assert prediction.drift is not None
     scores, baseline = prediction.values[prediction.scored_rows].T.astype(np.float32), model.part.score_bins
     indexes = map(stability_index, baseline, apply_bins(baseline, list(scores), scores.shape[1]))
     features = zip((feature.name for feature in model.forest.features), prediction.drift, strict=True)
+    trained = trained_match_rates(model)
     return Drift(
         scores.shape[1],
         dict(zip(model.output_names, indexes, strict=True)),
-        dict(sorted(features, key=lambda each: -each[1])),
+        dict(sorted((each for each in features if not np.isnan(each[1])), key=lambda each: -each[1])),
+        prediction.matched,
+        {
+            peer: {"training": trained[peer].fraction, "now": float(rows.mean())}
+            for peer, rows in prediction.held.items()
+        },
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from secureboost.active.models.model import Model
 from secureboost.active.scoring.prediction import Batch, Prediction, prediction_columns
-from secureboost.arrays import Float64s
+from secureboost.arrays import Float64s, Int64s
 from secureboost.boosting.metrics import chosen_classes
 from secureboost.columns import TextColumn
 from secureboost.errors import InputError
@@ -62,7 +62,7 @@ class Explanation:
         ranks = [[column.names[code] if code >= 0 else "" for code in column.codes] for column in columns]
         return [[text for text in row if text] for row in zip(*ranks, strict=True)]
 
-    def columns(self, reasons: int) -> dict[str, Float64s | TextColumn]:
+    def columns(self, reasons: int) -> dict[str, Float64s | Int64s | TextColumn]:
         """As a file has them."""
         credits = zip(self.features, self.contributions.T, strict=True)
         return {
@@ -70,14 +70,24 @@ class Explanation:
             **{f"reason_{rank}": each for rank, each in enumerate(self._reason_columns(reasons), 1)},
             **{f"contribution_{name}": column for name, column in credits},
             "bias": self.bias,
+            **self.prediction.matched_columns,
         }
 
     def _reason_columns(self, count: int) -> list[TextColumn]:
-        """Features that were published with the same text count as one reason."""
+        """Features that were published with the same text count as one reason.
+
+        So do all those of a peer that lacks the row: its texts would state facts that nobody holds.
+        """
         check_reason_count(count)
-        texts, text_of = np.unique(self.prediction.model.reasons, return_inverse=True)
+        model, credits = self.prediction.model, self.contributions.copy()
+        owners, lacking = np.array([feature.party for feature in model.forest.features]), {}
+        for party, (peer, held) in enumerate(self.prediction.held.items(), 1):
+            cells = ~held[:, None] & (owners == party)
+            lacking[f"No record at {peer}"] = credits.sum(axis=1, where=cells)
+            credits[cells] = 0
+        texts, text_of = np.unique([*model.reasons, *lacking], return_inverse=True)
         totals = np.zeros((len(self.bias), max(len(texts), count)))
-        np.add.at(totals.T, text_of, self.contributions.T)
+        np.add.at(totals.T, text_of, np.vstack([credits.T, *lacking.values()]))
         order = np.argsort(-totals, axis=1, kind="stable")[:, :count]
         codes = np.where(np.take_along_axis(totals, order, axis=1) > 0, order, -1).astype(np.int32)
         return [TextColumn(np.ascontiguousarray(column), tuple(texts.tolist())) for column in codes.T]

@@ -45,6 +45,7 @@ class Answer:
 
     values: Float64s
     reasons: list[str]
+    table_ages: dict[str, int]
 
 
 def make_query(model: Model, id_parts: Sequence[str], record: dict[str, object], reasons: int) -> Query:
@@ -79,7 +80,7 @@ class Session:
     """For one thread at a time. After an error it is of no more use."""
 
     def __init__(self, model: Model, connection: Connection) -> None:
-        links, join, forest = connection.links, str(model.part.options["join"]), model.forest
+        links, join, forest = connection.links, model.join, model.forest
         connection.propose(
             [wire.Score(align=each, run=model.part.run) for each in connection.align_requests(1, join)]
         )
@@ -118,10 +119,15 @@ class Session:
         local = LocalFeatures(0, self._model.lookup, np.array([query.bins for query in queries]).T, threads=1)
         base = np.array([query.base_margin for query in queries])
         margins, credits = explain(forest, [local, *self._routers], len(queries), base)
-        prediction = Prediction(self._model, margins, credits, None, 0, 0, 0)
+        rows = np.arange(len(queries))
+        held = {
+            router.link.name: np.isin(rows, rows if router.present is None else router.present)
+            for router in self._routers
+        }
+        prediction = Prediction(self._model, margins, credits, held, self._ids.table_ages)
         ranked = explained(prediction).reasons(max(query.reasons for query in queries))
         return [
-            Answer(values, reasons[: query.reasons])
+            Answer(values, reasons[: query.reasons], prediction.table_ages)
             for query, values, reasons in zip(queries, prediction.values, ranked, strict=True)
         ]
 

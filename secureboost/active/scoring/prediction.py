@@ -3,17 +3,21 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from secureboost import limits
 from secureboost.active.connection import PeerData, RetryPolicy, connect
 from secureboost.active.examples import complete_numbers
 from secureboost.active.models.model import Model
 from secureboost.active.observer import Observer
-from secureboost.arrays import Float64s, Int64s
+from secureboost.active.scoring.checks import column_faults, match_faults, refuse_unless_accepted
+from secureboost.arrays import Bools, Float64s, Int64s, UInt16s
+from secureboost.boosting.baseline import Rate
 from secureboost.boosting.binning import stability_index
 from secureboost.boosting.local import LocalFeatures
 from secureboost.boosting.metrics import chosen_classes, evaluate
@@ -23,11 +27,12 @@ from secureboost.data import Table, write_table
 from secureboost.errors import InputError, RefusedError
 from secureboost.options import PredictionOptions, check_prediction_options
 from secureboost.party.folder import PartyFolder
+from secureboost.protocol.alignment import Alignment
 from secureboost.protocol.binned_rows import bin_rows
 from secureboost.protocol.messages import for_each
 from secureboost.protocol.modes import mode_named
 from secureboost.protocol.routing import PeerRouter
-from secureboost.protocol.scoring import ask_drift
+from secureboost.protocol.scoring import age_seconds, ask_drift
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
@@ -37,16 +42,20 @@ class Prediction:
     """Arrays have an entry for each row of the table, with NaN where a peer lacks the id.
 
     margins: (rows, outputs). contributions: (rows, outputs, features + 1), the bias last.
-    drift: each feature's population stability index.
+    drift: each feature's population stability index, or NaN if its owner holds too few of the rows.
+    held: under a left join, whether each peer holds the row; otherwise empty.
+    table_ages: the seconds since each peer's table was written.
     """
 
     model: Model
     margins: Float64s
     contributions: Float64s | None
-    drift: list[float] | None
-    align_seconds: float
-    predict_seconds: float
-    bytes_on_wire: int
+    held: dict[str, Bools]
+    table_ages: dict[str, int]
+    drift: list[float] | None = None
+    align_seconds: float = 0
+    predict_seconds: float = 0
+    bytes_on_wire: int = 0
 
     @property
     def values(self) -> Float64s:
@@ -55,6 +64,33 @@ class Prediction:
     @property
     def scored_rows(self) -> Int64s:
         return np.flatnonzero(~np.isnan(self.margins[:, 0]))
+
+    @property
+    def matched(self) -> dict[str, int]:
+        """The rows that each peer holds. An inner join finds only those that all of them hold."""
+        return {
+            peer.name: int(self.held[peer.name].sum()) if self.held else len(self.scored_rows)
+            for peer in self.model.part.peers
+        }
+
+    @property
+    def peer_notes(self) -> list[str]:
+        return [
+            f"The table of {peer} is {_duration(self.table_ages[peer])} old, and {rows:,} of the "
+            f"{len(self.margins):,} ids matched."
+            for peer, rows in self.matched.items()
+        ]
+
+    @property
+    def matched_columns(self) -> dict[str, Int64s]:
+        return {f"matched_{peer}": rows.astype(np.int64) for peer, rows in self.held.items()}
+
+
+def _duration(seconds: int) -> str:
+    for unit, length in ("days", 86_400), ("hours", 3_600), ("minutes", 60):
+        if seconds >= 2 * length:
+            return f"{seconds // length:,} {unit}"
+    return "less than 2 minutes"
 
 
 def peers_of(model: Model, given: Sequence[PeerData]) -> list[PeerData]:
@@ -84,6 +120,7 @@ class Batch:
     def predict(self, *, contributions: bool = False, drift: bool = False) -> Prediction:
         model, table = self.model, self.table
         check_prediction_options(self.options)
+        model.check_join(self.options.join or model.join)
         batch = replace(
             self, peers=peers_of(model, self.peers), base_margin=_base_margin(model, table, self.base_margin)
         )
@@ -95,9 +132,10 @@ class Batch:
         except RefusedError as error:
             raise RefusedError(f"Cannot predict with {model}: {error}") from None
         if unscored := table.rows - len(prediction.scored_rows):
+            remedy = "set join to left" if model.join == "left" else "train a model with a left join"
             self.observer.say(
                 f"{unscored:,} of {table.rows:,} rows have an empty prediction: a peer lacks their id. "
-                "With join set to left they are scored, with that peer's features missing."
+                f"To score such rows, {remedy}."
             )
         return prediction
 
@@ -105,12 +143,16 @@ class Batch:
 def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: bool) -> Prediction:
     model, table, started = batch.model, batch.table, time.perf_counter()
     forest, mode = model.forest, mode_named(batch.options.mode)
-    join = batch.options.join or str(model.part.options["join"])
+    join = batch.options.join or model.join
     with connect(batch.folder, batch.peers) as connection:
         links, requests = connection.links, connection.align_requests(table.rows, join)
-        connection.propose(
-            [wire.Predict(align=each, run=model.part.run, mode=mode.name) for each in requests], table
+        terms = partial(
+            wire.Predict,
+            run=model.part.run,
+            mode=mode.name,
+            accept_broken_input=batch.options.accept_broken_input,
         )
+        connection.propose([terms(align=each) for each in requests], table)
         retries.note_contact()
         facts = {"task": "predict", "model": str(model), "run": model.part.run, "mode": mode.name}
         alignment = connection.align(
@@ -118,6 +160,8 @@ def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: boo
         )
         aligned, rows = time.perf_counter(), alignment.rows
         local = LocalFeatures(0, model.lookup, bin_rows(table, rows, model.lookup), threads=1)
+        held = _held(batch, alignment)
+        _check_baseline(batch, local.binned, held)
         routers = for_each(
             links,
             lambda peer: PeerRouter(
@@ -129,16 +173,39 @@ def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: boo
             margins, credits = explain(forest, [local, *routers], len(rows), base)
         else:
             margins, credits = predict_margins(forest, [local, *routers], len(rows), base), None
-        indexes = _drift(model, local, links) if drift else None
+        indexes = _drift(model, local, links, alignment) if drift else None
     return Prediction(
         model,
         _by_table_row(margins, rows, table),
         None if credits is None else _by_table_row(credits, rows, table),
+        held,
+        {
+            link.name: age_seconds(told.table_time)
+            for link, told in zip(links, connection.accepted, strict=True)
+        },
         indexes,
         aligned - started,
         time.perf_counter() - aligned,
         connection.bytes_on_wire,
     )
+
+
+def _held(batch: Batch, alignment: Alignment) -> dict[str, Bools]:
+    return {
+        peer.name: np.isin(np.arange(batch.table.rows), alignment.rows[present])
+        for peer, present in zip(batch.peers, alignment.present, strict=True)
+        if present is not None
+    }
+
+
+def _check_baseline(batch: Batch, binned: UInt16s, held: Mapping[str, Bools]) -> None:
+    model, observer = batch.model, batch.observer
+    faults = column_faults(model, binned, f"At {batch.folder.config.name}, {batch.table.name}")
+    if held:
+        faults += match_faults(
+            model, {peer: Rate(int(rows.sum()), len(rows)) for peer, rows in held.items()}, observer
+        )
+    refuse_unless_accepted(model, faults, batch.options.accept_broken_input, observer)
 
 
 def _base_margin(model: Model, table: Table, given: Float64s | None) -> Float64s | None:
@@ -154,9 +221,15 @@ def _base_margin(model: Model, table: Table, given: Float64s | None) -> Float64s
     return None if given is None else given.reshape(table.rows, -1)
 
 
-def _drift(model: Model, local: LocalFeatures, links: Sequence[Link]) -> list[float]:
-    theirs = for_each(links, lambda peer: ask_drift(links[peer], len(model.part.peers[peer].aliases)))
-    return [*map(stability_index, model.lookup.features, local.binned), *chain(*theirs)]
+def _drift(model: Model, local: LocalFeatures, links: Sequence[Link], alignment: Alignment) -> list[float]:
+    def of_peer(peer: int) -> list[float]:
+        features = len(model.part.peers[peer].aliases)
+        # Under a left join, that so few match is itself the finding.
+        if alignment.present[peer] is not None and alignment.rows_at(peer) < limits.MIN_DRIFT_ROWS:
+            return [np.nan] * features
+        return ask_drift(links[peer], features)
+
+    return [*map(stability_index, model.lookup.features, local.binned), *chain(*for_each(links, of_peer))]
 
 
 def _by_table_row(values: Float64s, rows: Int64s, table: Table) -> Float64s:
@@ -173,8 +246,9 @@ def prediction_columns(values: Float64s, classes: Sequence[str]) -> dict[str, Fl
     return {"prediction": TextColumn(codes, tuple(classes)), **probabilities}
 
 
-def write_predictions(path: Path, table: Table, prediction: Prediction) -> None:
-    write_rows(path, table, prediction_columns(prediction.values, prediction.model.part.class_names))
+def write_predictions(path: Path, table: Table, prediction: Prediction, **more: Float64s) -> None:
+    columns = prediction_columns(prediction.values, prediction.model.part.class_names)
+    write_rows(path, table, {**columns, **more, **prediction.matched_columns})
 
 
 def write_rows(path: Path, table: Table, columns: Mapping[str, Any]) -> None:

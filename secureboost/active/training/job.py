@@ -74,6 +74,7 @@ def make_job(
         observer.say(f"{examples.table.rows - len(labelled):,} rows have no label and are left out.")
     if base:
         _check_continuable(base, examples, peers)
+        base.check_join(options.join)
     return Job(folder, examples, peers, checked_name(name, "model"), options, observer, base)
 
 

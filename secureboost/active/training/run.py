@@ -23,7 +23,7 @@ from secureboost.crypto.paillier.key_holder import KeyHolder
 from secureboost.party import trust
 from secureboost.party.certificates import fingerprint
 from secureboost.protocol.alignment import Alignment
-from secureboost.protocol.binned_rows import bin_rows, fit_rows
+from secureboost.protocol.binned_rows import bin_training_rows
 from secureboost.protocol.histograms import EncryptedHistograms, LeftJoinedHistograms, PeerFeatures
 from secureboost.protocol.messages import ask_each, for_each
 from secureboost.protocol.routing import PeerRecorder
@@ -121,6 +121,7 @@ def propose(
             aliases=chosen,
             max_bin=options.max_bin,
             max_depth=options.max_depth,
+            additive=options.additive,
             outputs=job.outputs,
             model_rounds=job.last_round,
             summed_rounds=summed_rounds,
@@ -176,12 +177,9 @@ def open_run(
 def _local_features(
     job: Job, columns: list[str], alignment: Alignment, resumed: ResumeState | None
 ) -> LocalFeatures:
-    table, rows = job.examples.table, alignment.rows
-    if earlier := resumed or job.base:
-        lookup = LookupTable.from_stored(earlier.lookup.to_stored())
-        binned = bin_rows(table, rows, lookup)
-    else:
-        lookup, binned = fit_rows(table, rows, columns, job.options.max_bin)
+    table, rows, earlier = job.examples.table, alignment.rows, resumed or job.base
+    kept = LookupTable.from_stored(earlier.lookup.to_stored()) if earlier else None
+    lookup, binned = bin_training_rows(table, rows, columns, kept, job.options.max_bin, job.options.additive)
     return LocalFeatures(0, lookup, binned, job.options.thread_count)
 
 
