@@ -36,7 +36,8 @@ def stump(federation, pooled):
 
 
 def test_parameters_are_the_training_options(federation, model):
-    assert set(model.get_params()) == {"federation", *(field.name for field in fields(TrainingOptions))}
+    training = {field.name for field in fields(TrainingOptions)}
+    assert set(model.get_params()) == {"federation", "accept_broken_input", *training}
     assert inspect.signature(SecureBoostRegressor).parameters["max_depth"].default == 3
     assert is_classifier(model) and is_regressor(SecureBoostRegressor(federation))
     twin = clone(model)
