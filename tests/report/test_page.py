@@ -108,7 +108,8 @@ def test_an_additive_models_own_curve_is_what_predictions_do(reports):
     first, last = (
         reports.parties.predict(row.assign(p0c0=value), "additive")["prediction"][0] for value in (0, 5)
     )
-    assert first != last and last - first == pytest.approx(steps[5] - steps[0])
+    bin_of_5 = np.digitize(5, load(reports, "additive").lookup.features[0].edges)
+    assert first != last and last - first == pytest.approx(steps[bin_of_5] - steps[0])
 
 
 def test_a_peers_feature_has_a_spread_and_no_curve(pages):
