@@ -20,6 +20,8 @@ ROUTE_BITS = 1 << 24
 # A stability index of fewer rows would say more about those people than about the population.
 MIN_DRIFT_ROWS = 100
 MIN_TRAINING_ROWS = 2
+# In a bin that `screen` shows.
+MIN_SCREENED_ROWS = 10
 # Online scores that go in one round trip, and model versions that a service keeps ready for them.
 ONLINE_IDS = 64
 ONLINE_MODELS = 32

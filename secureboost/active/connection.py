@@ -129,6 +129,17 @@ class Connection:
             link.tell(request)
         self._digests = None if table is None else digests_of(table.ids)
         self.accepted = [link.expect(wire.Accepted) for link in self.links]
+        if table is not None:
+            self.check_key(table.id_columns)
+
+    def check_key(self, id_columns: Sequence[str]) -> None:
+        for peer, accepted in zip(self.peers, self.accepted, strict=True):
+            if accepted.id_columns != len(id_columns):
+                raise InputError(
+                    f"An id has {len(id_columns)} column(s) here ({', '.join(id_columns)}) and "
+                    f"{accepted.id_columns} at {peer}, so none could match and none was compared. Both "
+                    "parties must name the same id columns with --id, in the same order."
+                )
 
     def align(
         self, table: Table, candidates: Int64s, join: str, least: int, observer: Observer, **facts: object

@@ -18,7 +18,8 @@ from secureboost.errors import InputError, RefusedError, SecureBoostError
 from secureboost.party import trust
 from secureboost.party.certificates import read_certificates
 from secureboost.party.folder import PartyFolder
-from secureboost.passive.catalog import Catalog
+from secureboost.passive.catalog import read_dataset, read_lists, withheld_rows
+from secureboost.passive.consent import Matcher
 from secureboost.passive.ledger import Ledger, name_mark
 from secureboost.passive.parts import PartStore
 from secureboost.protocol.messages import fetch_offers
@@ -123,13 +124,17 @@ def _peer(folder: PartyFolder, name: str) -> str:
 
 def _dataset(folder: PartyFolder, name: str) -> str:
     grants = folder.config.datasets[name].shared
+    table, refresh = read_dataset(folder, name, "utf-8")
+    refresh.check()
+    lists = read_lists(folder, folder.config, "utf-8")
+    withheld = withheld_rows(folder.config, name, Matcher(table), lists).sum()
     with closing(Ledger(folder.path)) as ledger:
-        snapshot = Catalog(folder, ledger, "utf-8").snapshot(name)
         for peer, grant in grants.items():
             ledger.spent(peer, name_mark(name))
             for column in grant.columns:
-                snapshot.table.is_text(column)
-    return f"{len(snapshot.digests):,} rows on offer to {', '.join(grants) or 'nobody'}"
+                table.is_text(column)
+    opted_out = f"; {withheld:,} opted out" if lists else ""
+    return f"{table.rows - withheld:,} rows on offer to {', '.join(grants) or 'nobody'}{opted_out}"
 
 
 def _model(store: ModelStore, name: str) -> str:

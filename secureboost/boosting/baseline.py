@@ -39,7 +39,7 @@ def has_vanished(then: Rate, now: Rate) -> bool:
     return has_fallen(then, now) and now.fraction < then.fraction / 10
 
 
-def _is_broken(then: Rate, now: Rate) -> bool:
+def is_broken(then: Rate, now: Rate) -> bool:
     # A sparse column's rate can halve by ordinary drift, so the loss must also touch many of the rows.
     gross = now.fraction < min(0.6 * then.fraction, then.fraction - 0.25)
     return has_vanished(then, now) or (gross and has_fallen(then, now))
@@ -68,7 +68,7 @@ def column_break(feature: FeatureBins, binned_row: UInt16s) -> Break | None:
         faults["empty or of an unknown category"] = len(feature.categories)
     for fault, usable_bins in faults.items():
         then, now = (Rate(sum(each[:usable_bins]), sum(each)) for each in counts)
-        if _is_broken(then, now):
+        if is_broken(then, now):
             return Break(feature.name, fault, 1 - then.fraction, 1 - now.fraction)
     return None
 

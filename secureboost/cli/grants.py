@@ -6,7 +6,18 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from secureboost.cli.arguments import Dataset, File, Folder, Ids, Json, Terms, column_texts, listed, settings
+from secureboost.cli.arguments import (
+    Dataset,
+    Encoding,
+    File,
+    Folder,
+    Ids,
+    Json,
+    Terms,
+    column_texts,
+    listed,
+    settings,
+)
 from secureboost.cli.output import say, show, table_text
 from secureboost.errors import InputError
 
@@ -28,13 +39,16 @@ def share_command(
         bool, Option("--publish-names", help="Show this peer column names, not aliases.")
     ] = False,
     opted_out: Annotated[
-        Path | None, Option(metavar="FILE", help="A table of ids to treat as absent.")
+        Path | None, Option(metavar="FILE", help="A table of ids that no data set offers to any peer.")
     ] = None,
     reasons: Annotated[
         list[str] | None,
         Option("--reason", metavar="COLUMN=TEXT", help="Publish what to tell customers; may be repeated."),
     ] = None,
     terms: Terms = None,
+    accept: Annotated[
+        bool, Option("--accept", help="Share it though it looks broken beside the last good table.")
+    ] = False,
     encoding: Annotated[str | None, Option(help="The encoding of a text file. Default: serve's.")] = None,
     database_env: Annotated[
         str | None,
@@ -62,10 +76,23 @@ def share_command(
         encoding=encoding,
         database_env=database_env,
         refresh_seconds=refresh_seconds,
+        accept=accept,
+        say=say,
         terms=settings(terms) | {term: value for term, value in named.items() if value},
     )
     say(f"{peer} may now use {dataset}, on the terms that `secureboost policy {folder}` shows.")
-    show(False, {}, table_text(["column", "alias"], list(aliases.items())))
+    only_ids = "No column is offered, so the peer can only find the common ids, with `secureboost align`."
+    show(False, {}, table_text(["column", "alias"], list(aliases.items())) if aliases else only_ids)
+
+
+def accept_command(folder: Folder, dataset: Dataset, encoding: Encoding = "utf-8") -> None:
+    """Let a refreshed table go live although it looks broken (passive party)."""
+    from secureboost.party.folder import PartyFolder
+    from secureboost.passive.grants import accept_table
+
+    for sentence in accept_table(PartyFolder(folder), dataset, encoding):
+        say(sentence)
+    say(f"{dataset} is accepted as it is now, for every peer that it is shared with.")
 
 
 def policy_command(

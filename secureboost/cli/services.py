@@ -94,13 +94,23 @@ def serve_command(
 def health_command(
     folder: Folder,
     address: Annotated[str, Option(metavar="HOST:PORT", help="Where `serve` listens.")] = DEFAULT_ADDRESS,
+    alive: Annotated[
+        bool,
+        Option("--alive", help="Pass even if a table is held back: for a check that restarts the service."),
+    ] = False,
 ) -> None:
-    """Check that this party's own service is up; exit with 1 if not."""
+    """Check that this party's own service is up and its tables are current; exit with 1 if not."""
     from secureboost.party.folder import PartyFolder
     from secureboost.party.trust import own_target
+    from secureboost.passive.health import held_back
     from secureboost.transport.probe import check_health
 
-    check_health(own_target(PartyFolder(folder), address))
+    check_health(own_target(party := PartyFolder(folder), address))
+    if not alive and (names := held_back(party)):
+        raise InputError(
+            f"The service is up, but holds back the newest table of {', '.join(names)}. "
+            f"`secureboost doctor {folder}` gives the cause and the remedy."
+        )
     print("SERVING")
 
 

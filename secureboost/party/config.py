@@ -2,7 +2,7 @@
 
 import re
 from datetime import date
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, StringConstraints
 
@@ -51,6 +51,27 @@ class Grant(StrictModel):
     max_ids: Quota = 10_000_000
     max_routed_rows: Quota = 1_000_000_000
 
+    def within_defaults(self) -> "Grant":
+        """Each term at the stricter of its value and its default."""
+        default = Grant(columns=self.columns, purposes=self.purposes, until=self.until)
+        ceilings = "max_trees", "max_depth", "max_bins", "disclosure_limit", "max_ids", "max_routed_rows"
+        return default.model_copy(
+            update={
+                "modes": [mode for mode in default.modes if mode in self.modes],
+                "min_key_bits": max(self.min_key_bits, default.min_key_bits),
+                **{term: min(getattr(self, term), getattr(default, term)) for term in ceilings},
+            }
+        )
+
+
+class OptOutList(StrictModel):
+    """A table of people whom no data set offers to any peer. `dataset` is the one that it was named with."""
+
+    file: str
+    id: list[str] = Field(min_length=1)
+    encoding: str | None = None
+    dataset: Name | None = None
+
 
 class Dataset(StrictModel):
     # With `database_env`, the environment variable that holds a database's URL, this names a table there.
@@ -59,15 +80,29 @@ class Dataset(StrictModel):
     refresh_seconds: PositiveFloat = 300.0
     id: list[str] = Field(min_length=1)
     encoding: str | None = None
+    # A list with this table's id columns and encoding. Like the party's other lists, it holds for all tables.
     opted_out: str | None = None
     # By column name, what peers call it.
     aliases: dict[str, str] = Field(default={})
     shared: dict[Name, Grant] = Field(default={})
+    # Grants that were taken back. They allow nothing, and bound what sharing again allows unasked.
+    withdrawn: dict[Name, Grant] = Field(default={})
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that any peer is offered."""
+        return list(dict.fromkeys(column for grant in self.shared.values() for column in self.offered(grant)))
 
     def offered(self, grant: Grant) -> dict[str, str]:
         """What the grant's peer calls each of its columns. One that has no alias is not on offer."""
         columns = [column for column in grant.columns if column in self.aliases]
         return {column: column if grant.publish_names else self.aliases[column] for column in columns}
+
+
+def withdraw_grant(dataset: dict[str, Any], peer: str) -> None:
+    """Edit a data set's table in party.toml."""
+    if peer in dataset.get("shared", {}):
+        dataset.setdefault("withdrawn", {})[peer] = dataset["shared"].pop(peer).unwrap()
 
 
 class Peer(StrictModel):
@@ -93,6 +128,20 @@ class Config(Versioned):
     peers: dict[Name, Peer] = Field(default={})
     datasets: dict[Name, Dataset] = Field(default={})
     callers: dict[Name, Client] = Field(default={})
+    opted_out: list[OptOutList] = Field(default=[])
+
+    @property
+    def opt_out_lists(self) -> list[OptOutList]:
+        return self.opted_out + [
+            OptOutList(file=each.opted_out, id=each.id, encoding=each.encoding, dataset=name)
+            for name, each in self.datasets.items()
+            if each.opted_out
+        ]
+
+    def is_own_list(self, name: str, entry: OptOutList) -> bool:
+        """Whether the list was named with this data set's table, and so must write ids as it does."""
+        named = self.datasets.get(entry.dataset or name)
+        return named is not None and named.file == self.datasets[name].file
 
     @property
     def usual_role(self) -> Literal["active", "passive"]:

@@ -9,7 +9,7 @@ from cryptography import x509
 from secureboost.errors import InputError, RefusedError
 from secureboost.party import certificates
 from secureboost.party.certificates import fingerprint, has_expired, pem, read_certificates
-from secureboost.party.config import checked_name
+from secureboost.party.config import checked_name, withdraw_grant
 from secureboost.party.folder import PartyFolder
 from secureboost.storage import write_bytes
 from secureboost.transport.addresses import parse_address, parse_proxy
@@ -86,7 +86,7 @@ def untrust(folder: PartyFolder, name: str) -> None:
         for key in "certificates", "authority", "dns_name":
             config["peers"][name].pop(key, None)
         for dataset in config.get("datasets", {}).values():
-            dataset.get("shared", {}).pop(name, None)
+            withdraw_grant(dataset, name)
     folder.log("untrust", peer=name)
 
 

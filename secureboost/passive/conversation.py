@@ -44,6 +44,7 @@ class Conversation:
                 routed_rows_left=left.routed_rows,
                 unsettled_runs=self.parts.old_unsettled_runs(),
                 table_time=table_time,
+                id_columns=len(self.permit.current()[0].id),
             )
         )
 

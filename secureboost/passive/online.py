@@ -12,7 +12,6 @@ from prometheus_client import Counter
 
 from secureboost.arrays import Bools, UInt16s, UInt64s
 from secureboost.boosting.lookup import LookupTable
-from secureboost.errors import InputError
 from secureboost.monitoring import note
 from secureboost.passive.catalog import Catalog, Snapshot
 from secureboost.passive.conversation import Conversation
@@ -87,6 +86,7 @@ class OnlineScoring:
 class _Rows:
     """`keys` ascend, and `binned` is (features, rows) in their order."""
 
+    snapshot: Snapshot
     keys: NDArray[np.bytes_]
     binned: UInt16s
 
@@ -94,7 +94,7 @@ class _Rows:
     def of(cls, snapshot: Snapshot, lookup: LookupTable) -> Self:
         keys = _keys(snapshot.digests)
         order = np.argsort(keys)
-        return cls(keys[order], bin_rows(snapshot.table, snapshot.rows(order), lookup))
+        return cls(snapshot, keys[order], bin_rows(snapshot.table, snapshot.rows(order), lookup))
 
 
 def _keys(digests: UInt64s) -> NDArray[np.bytes_]:
@@ -104,9 +104,13 @@ def _keys(digests: UInt64s) -> NDArray[np.bytes_]:
 class LiveTable:
     def __init__(self, catalog: Catalog, name: str, lookup: LookupTable) -> None:
         self._catalog, self._name, self._lookup = catalog, name, lookup
-        self._state = self._source_state()
+        self._state = catalog.state(name)
         self._rows = _Rows.of(catalog.snapshot(name), lookup)
         self._refresher = threading.Thread()
+
+    @property
+    def time(self) -> int:
+        return self._rows.snapshot.time
 
     def find(self, digests: UInt64s) -> tuple[Bools, UInt16s]:
         """Which of the ids are held, and (features, ids): their bins, which mean nothing for the others."""
@@ -116,27 +120,21 @@ class LiveTable:
             return np.zeros(len(keys), np.bool_), np.zeros((len(rows.binned), len(keys)), np.uint16)
         at = np.minimum(rows.keys.searchsorted(keys), len(rows.keys) - 1)
         # A new objection holds from this call, without waiting for the refresh.
-        return (rows.keys[at] == keys) & ~self._catalog.opted_out(self._name, digests), rows.binned[:, at]
+        opted_out = self._catalog.opted_out(self._name, rows.snapshot, digests[:, 0])
+        return (rows.keys[at] == keys) & ~opted_out, rows.binned[:, at]
 
     def _follow_source(self) -> None:
-        state = self._source_state()
+        state = self._catalog.state(self._name)
         if state != self._state and not self._refresher.is_alive():
             self._state = state
             self._refresher = threading.Thread(target=self._refresh, daemon=True)
             self._refresher.start()
 
-    def _source_state(self) -> object:
-        try:
-            return self._catalog.state(self._name)
-        except InputError:
-            # The refresh meets the same fault, and reports it.
-            return None
-
     def _refresh(self) -> None:
         try:
-            self._rows = _Rows.of(self._catalog.snapshot(self._name), self._lookup)
+            if (snapshot := self._catalog.snapshot(self._name)) is not self._rows.snapshot:
+                self._rows = _Rows.of(snapshot, self._lookup)
+                note("refresh", dataset=self._name, rows=len(self._rows.keys))
         except Exception as error:
             logger.error("The last good table stays in use for online scores. %s", error)
             note("refresh_failed", dataset=self._name)
-        else:
-            note("refresh", dataset=self._name, rows=len(self._rows.keys))

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from secureboost.arrays import UInt16s
+from secureboost.arrays import UInt16s, UInt64s
 from secureboost.boosting.lookup import LookupTable, StoredLookup
 from secureboost.errors import InputError, ProtocolError, RefusedError
 from secureboost.party.folder import PartyFolder
@@ -37,10 +37,14 @@ class PassivePart(Versioned):
 
 @dataclass(frozen=True)
 class Draft:
-    """The part as the run began, and the aligned rows by bin: (features, rows)."""
+    """The part as the run began, and the aligned rows by bin: (features, rows).
+
+    `marks` are half of each row's id digest, in any order. Format version 1 has none.
+    """
 
     part: PassivePart
     binned: UInt16s
+    marks: UInt64s | None
 
 
 class PartStore:
@@ -83,7 +87,8 @@ class PartStore:
     def save_draft(self, draft: Draft) -> None:
         if self._path(draft.part.run, "json").exists():
             raise ProtocolError("this run has already stored a model")
-        write_archive(self._path(draft.part.run, "npz"), draft.part, {"binned": draft.binned})
+        marks = {} if draft.marks is None else {"marks": draft.marks}
+        write_archive(self._path(draft.part.run, "npz"), draft.part, {"binned": draft.binned, **marks})
 
     def load_draft(self, run: str) -> Draft:
         path = self._path(run, "npz")
@@ -96,7 +101,7 @@ class PartStore:
         if not whole or np.any(binned.max(axis=1) >= bins):
             raise InputError(f"{path} is not valid: its rows do not fit its bins.")
         self.keep_draft(run)
-        return Draft(part, binned)
+        return Draft(part, binned, arrays.get("marks"))
 
     def keep_draft(self, run: str) -> None:
         with suppress(FileNotFoundError):

@@ -46,9 +46,11 @@ class PassiveService:
         self._listener = Listener(
             address, lambda: trust.server_credentials(folder), conversations(self.converse)
         )
-        self.port = self._listener.port
+        self.port, self._stopped = self._listener.port, threading.Event()
+        threading.Thread(target=self._catalog.watch, name="tables", args=[self._stopped], daemon=True).start()
 
     def stop(self) -> None:
+        self._stopped.set()
         self._listener.stop(_GRACE_SECONDS)
         self._ledger.close()
 

@@ -13,9 +13,11 @@ from secureboost.party.folder import now
 from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Cost
 from secureboost.passive.parts import Draft, PassivePart, checked_run
+from secureboost.passive.resuming import check_consent
 from secureboost.protocol.binned_rows import bin_rows, fit_rows
 from secureboost.protocol.histograms import HistogramServer
 from secureboost.protocol.routing import apply_update
+from secureboost.protocol.screening import is_screening, screening_rows
 from secureboost.protocol.training import (
     check_plan,
     equations_a_row,
@@ -92,7 +94,8 @@ class TrainingRun:
             raise RefusedError("too few ids are in common")
         conversation.quotas.reserve(self._permit, self._cost(len(rows)))
         if lookup is None:
-            lookup, binned = fit_rows(snapshot.table, rows, columns, plan.max_bin)
+            fit = screening_rows if is_screening(plan.model, plan.model_rounds, plan.max_depth) else fit_rows
+            lookup, binned = fit(snapshot.table, rows, columns, plan.max_bin)
         else:
             binned = bin_rows(snapshot.table, rows, lookup)
         part = PassivePart(
@@ -105,7 +108,7 @@ class TrainingRun:
             aliases=base.aliases if base else list(plan.aliases),
             lookup=lookup.to_stored(),
         )
-        self._parts.save_draft(draft := Draft(part, binned))
+        self._parts.save_draft(draft := Draft(part, binned, snapshot.loaded.digests[rows, 0]))
         return draft
 
     def _resume(self) -> Draft:
@@ -113,6 +116,7 @@ class TrainingRun:
         if draft.part.dataset != self._permit.name:
             raise RefusedError("this run began on another data set")
         self._check_policy([feature.name for feature in draft.part.lookup.features])
+        check_consent(self._conversation.catalog, draft)
         self._conversation.quotas.reserve(self._permit, self._cost(draft.binned.shape[1]))
         self._conversation.accept(draft.binned.shape[1])
         return draft

@@ -162,20 +162,22 @@ class Narrow(_message.Message):
     def __init__(self, kept: _Optional[_Iterable[bool]] = ...) -> None: ...
 
 class Accepted(_message.Message):
-    __slots__ = ("ids", "disclosure_left", "ids_left", "routed_rows_left", "unsettled_runs", "table_time")
+    __slots__ = ("ids", "disclosure_left", "ids_left", "routed_rows_left", "unsettled_runs", "table_time", "id_columns")
     IDS_FIELD_NUMBER: _ClassVar[int]
     DISCLOSURE_LEFT_FIELD_NUMBER: _ClassVar[int]
     IDS_LEFT_FIELD_NUMBER: _ClassVar[int]
     ROUTED_ROWS_LEFT_FIELD_NUMBER: _ClassVar[int]
     UNSETTLED_RUNS_FIELD_NUMBER: _ClassVar[int]
     TABLE_TIME_FIELD_NUMBER: _ClassVar[int]
+    ID_COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ids: int
     disclosure_left: float
     ids_left: int
     routed_rows_left: int
     unsettled_runs: _containers.RepeatedScalarFieldContainer[str]
     table_time: int
-    def __init__(self, ids: _Optional[int] = ..., disclosure_left: _Optional[float] = ..., ids_left: _Optional[int] = ..., routed_rows_left: _Optional[int] = ..., unsettled_runs: _Optional[_Iterable[str]] = ..., table_time: _Optional[int] = ...) -> None: ...
+    id_columns: int
+    def __init__(self, ids: _Optional[int] = ..., disclosure_left: _Optional[float] = ..., ids_left: _Optional[int] = ..., routed_rows_left: _Optional[int] = ..., unsettled_runs: _Optional[_Iterable[str]] = ..., table_time: _Optional[int] = ..., id_columns: _Optional[int] = ...) -> None: ...
 
 class Begin(_message.Message):
     __slots__ = ("public_key",)

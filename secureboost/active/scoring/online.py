@@ -83,6 +83,7 @@ class Session:
         connection.propose(
             [wire.Score(align=each, run=model.part.run) for each in connection.align_requests(1, join)]
         )
+        connection.check_key(model.part.id_columns)
         self._model, self._ids = model, IdClient(links, join)
         self._routers = for_each(
             links, lambda peer: PeerRouter(links[peer], MODES["blind"], None, forest.missing_left(peer + 1))

@@ -27,6 +27,7 @@ from secureboost.protocol.binned_rows import bin_rows, fit_rows
 from secureboost.protocol.histograms import EncryptedHistograms, LeftJoinedHistograms, PeerFeatures
 from secureboost.protocol.messages import ask_each, for_each
 from secureboost.protocol.routing import PeerRecorder
+from secureboost.protocol.screening import is_screening, screening_rows
 from secureboost.protocol.training import ask_features, equations_a_row, planned_routed_rows, planned_sums
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
@@ -132,6 +133,7 @@ def propose(
         connection.propose([wire.Resume(plan=plan) for plan in plans])
     else:
         connection.propose(plans, table if align else None)
+        connection.check_key(table.id_columns)
     return Proposal(run, columns, plans)
 
 
@@ -181,7 +183,8 @@ def _local_features(
         lookup = LookupTable.from_stored(earlier.lookup.to_stored())
         binned = bin_rows(table, rows, lookup)
     else:
-        lookup, binned = fit_rows(table, rows, columns, job.options.max_bin)
+        fit = screening_rows if is_screening(job.name, job.last_round, job.options.max_depth) else fit_rows
+        lookup, binned = fit(table, rows, columns, job.options.max_bin)
     return LocalFeatures(0, lookup, binned, job.options.thread_count)
 
 

@@ -19,6 +19,7 @@ from secureboost.boosting.interfaces import Feature, InconsistentPartyError, Lev
 from secureboost.errors import InputError
 from secureboost.options import ScreenOptions, TrainingOptions
 from secureboost.party.folder import PartyFolder
+from secureboost.protocol.screening import SCREENING_RUN
 
 
 class Offered(NamedTuple):
@@ -76,7 +77,7 @@ def screen(
 ) -> Screening:
     if (classes := len(examples.labels.class_names)) != 2:
         raise InputError(f"Screening needs a label of two classes; {examples.labels.name!r} has {classes}.")
-    job = make_job(folder, examples, peers, "screen", options, observer)
+    job = make_job(folder, examples, peers, SCREENING_RUN, options, observer)
     with open_run(job, 1, RetryPolicy(0, observer)) as run:
         counts = _count_bins(run, examples.labels.values[run.alignment.rows].astype(np.int64))
         run.settle(ModelStore(folder), kept=False)

@@ -38,6 +38,8 @@ def select_features(
     chosen -= {each for name in options.drop or () for each in meant(name)}
     aliases = [[alias for alias in offered[peer] if feature_name(peer, alias) in chosen] for peer in offered]
     for peer, kept in zip(offered, aliases, strict=True):
+        if not offered[peer]:
+            raise InputError(f"{peer} offers only ids, which serve for `secureboost align`. Leave it out.")
         if not kept:
             raise InputError(
                 f"No feature of {peer} is chosen. Add {peer}.* to --features, or leave the peer out."
