@@ -86,7 +86,8 @@ class Parties(contextlib.ExitStack):
 
     def share(self, name, dataset, frame, *options, terms=OPEN_TERMS):
         file = self.write(f"{name}-{dataset}", frame)
-        settings = [f"--set={term}" for term in terms]
+        # A test that shares another frame under one name means it.
+        settings = ["--accept", *(f"--set={term}" for term in terms)]
         return cli("share", self.root / name, dataset, file, "--id=id", "--with=bank", *settings, *options)
 
     def peers(self, dataset):

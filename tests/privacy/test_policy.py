@@ -137,6 +137,8 @@ def test_ids_that_opted_out_are_absent_from_the_next_call(parties, dataset):
     (parties.root / "objections.csv").unlink()
     with pytest.raises(RefusedError, match="a fault of its own"):
         parties.predict(ACTIVE, "opted")
+    # The list holds for the other tests' tables too.
+    opt_out([])
 
 
 def test_a_revoked_model_is_refused_and_others_are_not(parties, dataset):
