@@ -40,7 +40,7 @@ class OnlineScoring:
         conversation.requests.next()
         self._table = LiveTable(conversation.catalog, permit.name, self._model.lookup)
         features = len(self._model.lookup.features)
-        self._ids = IdServer(conversation.link, request.align.peers, features, self._find)
+        self._ids = IdServer(conversation.link, request.align.peers, features, self._find, self._table.time)
         self._routes = conversation.routing_server(MODES["blind"])
         self._counter = _IDS.labels(permit.caller.name, permit.name)
         self._asked = self._matched = 0
@@ -108,7 +108,6 @@ class LiveTable:
         self._rows = _Rows.of(catalog.snapshot(name), lookup)
         self._refresher = threading.Thread()
 
-    @property
     def time(self) -> int:
         return self._rows.snapshot.time
 

@@ -14,13 +14,13 @@ from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Cost
 from secureboost.passive.parts import Draft, PassivePart, checked_run
 from secureboost.passive.resuming import check_consent
-from secureboost.protocol.binned_rows import bin_rows, fit_rows
+from secureboost.protocol.binned_rows import bin_training_rows
 from secureboost.protocol.histograms import HistogramServer
 from secureboost.protocol.routing import apply_update
-from secureboost.protocol.screening import is_screening, screening_rows
 from secureboost.protocol.training import (
     check_plan,
     equations_a_row,
+    is_screening,
     planned_routed_rows,
     planned_sums,
     read_key,
@@ -93,11 +93,10 @@ class TrainingRun:
         if len(rows) < limits.MIN_TRAINING_ROWS:
             raise RefusedError("too few ids are in common")
         conversation.quotas.reserve(self._permit, self._cost(len(rows)))
-        if lookup is None:
-            fit = screening_rows if is_screening(plan.model, plan.model_rounds, plan.max_depth) else fit_rows
-            lookup, binned = fit(snapshot.table, rows, columns, plan.max_bin)
-        else:
-            binned = bin_rows(snapshot.table, rows, lookup)
+        screening = is_screening(plan.model, plan.model_rounds, plan.max_depth)
+        lookup, binned = bin_training_rows(
+            snapshot.table, rows, columns, lookup, plan.max_bin, plan.additive, screening
+        )
         part = PassivePart(
             run=plan.run,
             model=plan.model,

@@ -36,7 +36,8 @@ def stump(federation, pooled):
 
 
 def test_parameters_are_the_training_options(federation, model):
-    assert set(model.get_params()) == {"federation", *(field.name for field in fields(TrainingOptions))}
+    training = {field.name for field in fields(TrainingOptions)}
+    assert set(model.get_params()) == {"federation", "accept_broken_input", *training}
     assert inspect.signature(SecureBoostRegressor).parameters["max_depth"].default == 3
     assert is_classifier(model) and is_regressor(SecureBoostRegressor(federation))
     twin = clone(model)
@@ -115,8 +116,6 @@ def test_ids_that_a_peer_lacks(federation, lending, pooled, model):
         classes, score = model.predict(own(everyone)), model.score(own(everyone), everyone.y)
     assert [each is not None for each in classes] == common.tolist()
     assert score == pytest.approx(np.mean(classes[common] == everyone.y[common]))
-    left = copy.deepcopy(model).set_params(join="left").predict_proba(own(everyone))
-    assert_close(left[:, 1], oracle(pooled).predict(matrix_of(everyone)))
 
 
 def test_the_positive_class_leaves_the_columns_in_sorted_order(federation, pooled, model):

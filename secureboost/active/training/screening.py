@@ -19,7 +19,7 @@ from secureboost.boosting.interfaces import Feature, InconsistentPartyError, Lev
 from secureboost.errors import InputError
 from secureboost.options import ScreenOptions, TrainingOptions
 from secureboost.party.folder import PartyFolder
-from secureboost.protocol.screening import SCREENING_RUN
+from secureboost.protocol.training import SCREENING_RUN
 
 
 class Offered(NamedTuple):
