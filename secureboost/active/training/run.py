@@ -27,7 +27,13 @@ from secureboost.protocol.binned_rows import bin_training_rows
 from secureboost.protocol.histograms import EncryptedHistograms, LeftJoinedHistograms, PeerFeatures
 from secureboost.protocol.messages import ask_each, for_each
 from secureboost.protocol.routing import PeerRecorder
-from secureboost.protocol.training import ask_features, equations_a_row, planned_routed_rows, planned_sums
+from secureboost.protocol.training import (
+    ask_features,
+    equations_a_row,
+    is_screening,
+    planned_routed_rows,
+    planned_sums,
+)
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
@@ -133,6 +139,7 @@ def propose(
         connection.propose([wire.Resume(plan=plan) for plan in plans])
     else:
         connection.propose(plans, table if align else None)
+        connection.check_key(table.id_columns)
     return Proposal(run, columns, plans)
 
 
@@ -179,7 +186,10 @@ def _local_features(
 ) -> LocalFeatures:
     table, rows, earlier = job.examples.table, alignment.rows, resumed or job.base
     kept = LookupTable.from_stored(earlier.lookup.to_stored()) if earlier else None
-    lookup, binned = bin_training_rows(table, rows, columns, kept, job.options.max_bin, job.options.additive)
+    screening = is_screening(job.name, job.last_round, job.options.max_depth)
+    lookup, binned = bin_training_rows(
+        table, rows, columns, kept, job.options.max_bin, job.options.additive, screening
+    )
     return LocalFeatures(0, lookup, binned, job.options.thread_count)
 
 
