@@ -1,13 +1,15 @@
 """A table's aligned rows as bins: the same step at every party."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from secureboost import limits
 from secureboost.arrays import Int64s, UInt16s
+from secureboost.boosting.additive import MIN_BIN_ROWS, fold_rare_missing, with_pool
 from secureboost.boosting.binning import FeatureBins, apply_bins, fit_bins
 from secureboost.boosting.lookup import LookupTable
 from secureboost.columns import Column, Schema, TextColumn
@@ -16,7 +18,6 @@ from secureboost.errors import InputError
 from secureboost.protocol.spellings import as_trained, settle_categories
 
 _LEAST_COUNTED_ROWS = 20
-_NO_ROWS = np.empty(0, np.int64)
 # What pandas and R call a column that had no name.
 _NAMELESS = re.compile(r"Unnamed: \d+(_level_\d+)?(\.\d+)*|\.\.\.\d+")
 # Names that exports give to row numbers, but that a feature may have too.
@@ -56,6 +57,35 @@ def fit_rows(
     return lookup, apply_bins(lookup.features, values, len(rows))
 
 
+def bin_training_rows(
+    table: Table,
+    rows: Int64s,
+    columns: Sequence[str],
+    earlier: LookupTable | None,
+    max_bin: int,
+    additive: bool,
+    screening: bool,
+) -> tuple[LookupTable, UInt16s]:
+    """A run that goes on from an `earlier` lookup table keeps its bins."""
+    if earlier is not None:
+        lookup, binned = earlier, bin_rows(table, rows, earlier)
+    elif screening:
+        lookup, binned = fit_rows(table, rows, columns, max_bin, limits.MIN_SCREENED_ROWS)
+        # What is still small is the bin for missing values, or the only other one.
+        for feature, binned_row in zip(lookup.features, binned, strict=True):
+            counts = np.array(feature.counts)
+            binned_row[counts[binned_row] < limits.MIN_SCREENED_ROWS] = counts.argmax()
+    elif additive:
+        fitted, _ = fit_rows(table, rows, columns, max_bin, MIN_BIN_ROWS)
+        lookup = LookupTable([with_pool(feature, max_bin) for feature in fitted.features])
+        binned = bin_rows(table, rows, lookup)
+    else:
+        lookup, binned = fit_rows(table, rows, columns, max_bin)
+    if additive:
+        fold_rare_missing(lookup.features, binned)
+    return lookup, binned
+
+
 def bin_rows(table: Table, rows: Int64s, lookup: LookupTable) -> UInt16s:
     """Bin rows as the model's training rows were."""
     read = table.read([(feature.name, feature.reading) for feature in lookup.features], rows)
@@ -76,27 +106,26 @@ def _binned(features: Sequence[FeatureBins], columns: Sequence[Column], rows: in
     return apply_bins(features, spelled, rows)
 
 
-def unreadable(table: Table, columns: Iterable[str], trained: Iterable[FeatureBins]) -> dict[str, InputError]:
-    """The columns that neither training nor any of those features' schemas can read, each with its fault."""
+def read_by_any(table: Table, name: str, rows: Int64s, trained: Iterable[FeatureBins]) -> Column:
+    """The column as training reads it, or else by the schema of one of those features."""
+    try:
+        return table.features([name], rows)[0]
+    except InputError:
+        for feature in trained:
+            if feature.name == name and any(feature.counts[:-1]):
+                with suppress(InputError):
+                    return table.read([(name, feature.reading)], rows)[0][0]
+        raise
+
+
+def unreadable(
+    table: Table, columns: Iterable[str], trained: Callable[[], Iterable[FeatureBins]]
+) -> dict[str, InputError]:
+    """The columns that `read_by_any` cannot read, each with its fault."""
     faults = {}
     for name in columns:
         try:
-            table.features([name], _NO_ROWS)
+            read_by_any(table, name, np.empty(0, np.int64), trained())
         except InputError as error:
             faults[name] = error
-    for feature in trained if faults else ():
-        if (
-            feature.name in faults
-            and any(feature.counts[:-1])
-            and _reads(table, feature.name, feature.reading)
-        ):
-            del faults[feature.name]
     return faults
-
-
-def _reads(table: Table, name: str, schema: Schema) -> bool:
-    try:
-        table.read([(name, schema)], _NO_ROWS)
-    except InputError:
-        return False
-    return True

@@ -103,7 +103,7 @@ SAME_VALUES = {
     "Y/N as TRUE/FALSE": (flags("N", "Y"), flags("FALSE", "TRUE"), LEVEL >= 0),
     "boolean categories": (pd.Categorical(HIGH), flags(0, 1), LEVEL >= 0),
     "float32 categories": (pd.Categorical(np.float32(LEVEL // 4 / 10)), LEVEL // 4 / 10, LEVEL >= 0),
-    "a closing period": (flags("basic", "gold"), flags("Basic", "gold."), LEVEL >= 0),
+    "a closing period": (flags("basic", "gold"), flags("Basic.", "gold."), LEVEL >= 0),
     "leading zeros": (
         np.array(["007", "other", "010"])[LEVEL // 4],
         np.array(["7", "other", "10"])[LEVEL // 4],
@@ -136,7 +136,7 @@ def test_a_value_means_the_same_at_scoring(lender, case, owner):
     [
         ("amounts", german(AMOUNTS), ["108.300", 108300]),
         ("days", DAYS.dt.strftime("%m/%d/%Y"), ["10/11/2024", "2024-10-20"]),
-        ("flags", flags("N", "Y"), [True, 1, "yes"]),
+        ("flags", np.where(HIGH, "Y", np.where(LEVEL < 2, "", "N")), [True, 1, "yes"]),
         ("rates", [f"{6 + level / 4:.2f}%" for level in LEVEL], ["8.25%", "8.250 %"]),
     ],
 )
@@ -161,6 +161,14 @@ def test_months_and_units_keep_their_order(lender, trained, later):
     expected = lender.scores(table(LEVEL))
     lender.fit(table(trained))
     np.testing.assert_array_equal(lender.scores(table(later)), expected)
+
+
+def test_a_refreshed_table_is_read_by_the_schema(lender):
+    frame = table([f"{amount:,}" for amount in AMOUNTS])
+    lender.fit(frame, owner="telco")
+    expected = lender.scores_of(asked := lender.save("asked", frame[["id"]]))
+    lender.save(f"t{lender.lent}", frame[["id", "x"]].replace("1,250,000", "950,000"))
+    np.testing.assert_array_equal(lender.scores_of(asked)[LEVEL < 11], expected[LEVEL < 11])
 
 
 def test_months_without_a_century_are_refused(lender):
