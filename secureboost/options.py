@@ -1,7 +1,6 @@
 """The options of a training run. The command line and the estimators are both generated from them."""
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from secureboost import limits
 from secureboost.boosting.options import BoostingOptions, check_options, option
-from secureboost.compute.settings import ENGINES, Scheduler, check_scheduler
+from secureboost.compute.settings import ENGINES, Scheduler, check_scheduler, usable_cores
 from secureboost.errors import InputError
 from secureboost.protocol.modes import DEFAULT_MODE, MODES, mode_named
 
@@ -22,7 +21,7 @@ class Compute:
     """How a party does its own arithmetic. No choice here changes the model."""
 
     engine: str = option("native", f"The Paillier engine: {', '.join(ENGINES)}.")
-    threads: int | None = option(None, "Threads for heavy work. Default: every core.")
+    threads: int | None = option(None, "Threads for heavy work. Default: every usable core.")
     scheduler: str | None = option(
         None, "The address of this party's own Dask cluster, whose workers then run the engine."
     )
@@ -32,7 +31,7 @@ class Compute:
 
     @property
     def thread_count(self) -> int:
-        return self.threads or os.cpu_count() or 1
+        return self.threads or usable_cores()
 
     def cluster_of(self, party: str) -> Scheduler | None:
         if self.scheduler is None:

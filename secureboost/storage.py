@@ -81,7 +81,7 @@ def atomic_file(path: Path, *, replace: bool = True, mode: int = 0o600) -> Itera
 def _unfinished_file(path: Path) -> Iterator[tuple[IO[bytes], str]]:
     """Its lock shows that its writer lives."""
     while True:
-        descriptor, name = tempfile.mkstemp(_UNFINISHED, f".{path.name[:40]}.", path.parent)
+        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name[:40]}.", suffix=_UNFINISHED)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 # Where a file system has no locks, nothing is taken for a leftover either.
@@ -136,6 +136,24 @@ def writing(path: Path) -> Iterator[None]:
 def write_bytes(path: Path, data: bytes, *, replace: bool = True) -> None:
     make_folder(path.parent)
     with atomic_file(path, replace=replace) as file:
+        file.write(data)
+
+
+@contextmanager
+def output_file(path: Path) -> Iterator[IO[bytes]]:
+    """For a path that the user chose. A link is followed, and a file that is replaced keeps its mode."""
+    if path.exists() and not path.is_file():
+        # Renaming over a pipe or a device would destroy it.
+        with writing(path), path.open("wb") as stream:
+            yield stream
+    else:
+        with atomic_file(path.resolve(), mode=path.stat().st_mode if path.exists() else 0o600) as file:
+            yield file
+
+
+def write_output(path: Path, data: bytes) -> None:
+    make_folder(path.parent)
+    with output_file(path) as file:
         file.write(data)
 
 

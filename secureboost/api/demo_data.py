@@ -1,5 +1,9 @@
 """A made-up credit example: three companies that each see a part of what makes a customer default."""
 
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -7,18 +11,58 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secureboost.data import write_table
+from secureboost.errors import InputError
+from secureboost.storage import write_bytes
 
 ID, LABEL = "customer", "default"
 _CUSTOMERS = 8_000
 _COVERAGE = 0.9
 _TEST_FRACTION = 0.25
+_TABLES = ("bank", "telco", "shop", "bank_test")
 _NOTE = "MADE-UP.txt"
+_NOTE_TEXT = "`secureboost demo` made these customers up, and may write them again."
 
 Columns = dict[str, NDArray[Any]]
 
 
-def holds_demo_files(folder: Path) -> bool:
-    return (folder / _NOTE).exists()
+@contextmanager
+def demo_outputs(folder: Path, others: Sequence[Path] = ()) -> Iterator[dict[str, Path]]:
+    """The paths of the tables in `folder`. These and `others` must be absent, or as the demo left them.
+
+    A note beside the tables lists what was written, by checksum.
+    """
+    note, tables = folder / _NOTE, {name: folder / f"{name}.csv" for name in _TABLES}
+    files = [*tables.values(), *others]
+    listed = _listed(note)
+    for file in files:
+        if file.exists() and _entry(file) not in listed:
+            raise _not_ours(file)
+    try:
+        yield tables
+    finally:
+        if written := {_entry(file) for file in files if file.exists()}:
+            names = tuple(f" {file.name}" for file in files)
+            kept = {entry for entry in listed if not entry.endswith(names)}
+            write_bytes(note, "\n".join([_NOTE_TEXT, *sorted(kept | written), ""]).encode())
+
+
+def _listed(note: Path) -> list[str]:
+    lines = note.read_text(errors="replace").splitlines() if note.exists() else [_NOTE_TEXT]
+    if lines[:1] != [_NOTE_TEXT] or not all(re.fullmatch(r"[0-9a-f]{64}  \S+", line) for line in lines[1:]):
+        raise _not_ours(note)
+    return lines[1:]
+
+
+def _entry(file: Path) -> str:
+    with file.open("rb") as content:
+        return f"{hashlib.file_digest(content, 'sha256').hexdigest()}  {file.name}"
+
+
+def _not_ours(file: Path) -> InputError:
+    return InputError(
+        f"{file} is not as the demo left it, and the demo would write over it. "
+        "Remove it, or choose another --out."
+    )
 
 
 def write_demo_files(folder: Path) -> dict[str, Path]:
@@ -30,10 +74,9 @@ def write_demo_files(folder: Path) -> dict[str, Path]:
     rows["bank_test"], rows["bank"] = np.split(rows["bank"], [int(_TEST_FRACTION * len(rows["bank"]))])
     tables["bank_test"] = tables["bank"]
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _NOTE).write_text("`secureboost demo` made these customers up, and may write them again.\n")
-    files = {name: folder / f"{name}.csv" for name in tables}
-    for name, columns in tables.items():
-        write_table(files[name], {key: values[rows[name]] for key, values in {ID: ids, **columns}.items()})
+    with demo_outputs(folder) as files:
+        for name, file in files.items():
+            write_table(file, {key: values[rows[name]] for key, values in {ID: ids, **tables[name]}.items()})
     return files
 
 

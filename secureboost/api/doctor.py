@@ -7,21 +7,24 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple
 
 from cryptography import x509
 
 from secureboost.active.connection import PeerData
 from secureboost.active.models.store import ModelStore
+from secureboost.compute.settings import usable_cores
 from secureboost.crypto.paillier.native.speed import kernel_path, measure_speed
 from secureboost.errors import InputError, RefusedError, SecureBoostError
 from secureboost.party import trust
 from secureboost.party.certificates import read_certificates
 from secureboost.party.folder import PartyFolder
 from secureboost.passive.catalog import Catalog
-from secureboost.passive.ledger import Ledger, name_mark
+from secureboost.passive.ledger import LEDGER_FILE, Ledger, name_mark
 from secureboost.passive.parts import PartStore
 from secureboost.protocol.messages import fetch_offers
+from secureboost.storage import AnyRecord, read_archive
 from secureboost.transport import probe
 from secureboost.transport.client import Target, VersionError, dial
 from secureboost.transport.link import PROTOCOL_VERSION
@@ -64,7 +67,7 @@ class Steps:
 
 def check_machine() -> Iterator[Finding]:
     yield Finding("software", True, f"{version('secureboost')}, protocol version {PROTOCOL_VERSION}")
-    yield Finding("kernels", True, f"{kernel_path()} ({_PATHS[kernel_path()]}), {os.cpu_count()} cores")
+    yield Finding("kernels", True, f"{kernel_path()} ({_PATHS[kernel_path()]}), {usable_cores()} cores")
     times = ", ".join(f"{name} {value:,.1f}" for name, value in vars(measure_speed()).items())
     yield Finding("speed", True, f"microseconds of one core for a ciphertext at 2048 bits: {times}")
 
@@ -83,7 +86,19 @@ def check_folder(folder: PartyFolder) -> Iterator[Finding]:
     for name in store.names():
         yield finding(f"model {name}", partial(_model, store, name))
     for path in sorted(folder.path.glob("checkpoints/*.npz")):
-        yield Finding(f"run {path.stem}", True, "running or interrupted; train --resume finishes it")
+        yield finding(f"run {path.stem}", partial(_checkpoint, path))
+    if (folder.path / LEDGER_FILE).exists():
+        yield finding("ledger", partial(_ledger, folder))
+
+
+def _checkpoint(path: Path) -> str:
+    read_archive(path, AnyRecord)
+    return "running or interrupted; train --resume finishes it"
+
+
+def _ledger(folder: PartyFolder) -> str:
+    Ledger(folder.path).close()
+    return "whole"
 
 
 def _identity(folder: PartyFolder) -> str:
@@ -113,7 +128,7 @@ def _disk(folder: PartyFolder) -> str:
 
 
 def _peer(folder: PartyFolder, name: str) -> str:
-    known, parts = trust.anchors(folder, name), len(PartStore(folder, name).all())
+    known, parts = trust.anchors(folder, name), PartStore(folder, name).check()
     held = f"; {parts} model parts held for it" if parts else ""
     if not (vouching := known.pinned + known.authorities):
         return f"no longer trusted{held}"

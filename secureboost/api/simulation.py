@@ -109,7 +109,7 @@ def _folder(root: Path, name: str) -> PartyFolder:
     if not mark.exists():
         # This refuses a real party's folder, whose policy a simulation must never open up.
         PartyFolder.create(folder.path, name)
-        mark.touch()
+        mark.touch(0o600)
     return folder
 
 

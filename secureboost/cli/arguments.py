@@ -8,11 +8,14 @@ import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from secureboost.errors import InputError
+
+if TYPE_CHECKING:
+    from secureboost.party.outputs import Kind
 
 DEFAULT_ADDRESS = "127.0.0.1:7443"
 
@@ -153,25 +156,29 @@ def _read(field: Field[Any], value: Any) -> Any:
     return _SPELLINGS[field.type][2](value) if field.type in _SPELLINGS else value
 
 
-def check_output(out: Path, *inputs: Path | None) -> None:
-    """Before any work is done, or any quota spent."""
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. Name a file in it.")
-    if not out.absolute().parent.is_dir():
-        raise InputError(f"{out} cannot be written: there is no folder {out.parent}.")
-    if out.exists() and any(file and file.exists() and out.samefile(file) for file in inputs):
-        raise InputError(f"{out} is an input too, and would be lost. Choose another --out.")
+def check_output(out: Path, *inputs: Path | None, kind: "Kind | None" = None) -> None:
+    """Before any work is done, or any quota spent. By default the results are predictions."""
+    from secureboost.party import outputs
+
+    _check_folder(out)
+    outputs.check_output(out, kind or outputs.PREDICTIONS, *inputs)
 
 
-def check_table_output(out: Path | None, *inputs: Path | None) -> None:
+def check_table_output(out: Path | None, *inputs: Path | None, kind: "Kind | None" = None) -> None:
     from secureboost.data.writing import check_suffix
 
     if out:
-        check_output(out, *inputs)
         check_suffix(out)
+        check_output(out, *inputs, kind=kind)
 
 
-def check_json_output(out: Path, *inputs: Path) -> None:
-    check_output(out, *inputs)
+def check_json_output(out: Path) -> None:
+    """What it may replace is checked as it is written, since Python's callers need that too."""
+    _check_folder(out)
     if out.suffix != ".json":
         raise InputError(f"{out} will hold JSON, so its name must end in .json.")
+
+
+def _check_folder(out: Path) -> None:
+    if not out.absolute().parent.is_dir():
+        raise InputError(f"{out} cannot be written: there is no folder {out.parent}.")

@@ -29,7 +29,12 @@ def models_command(
     ] = False,
     here_only: Annotated[bool, Option("--here-only", help="Delete without telling the peers.")] = False,
     peer: Annotated[
-        str | None, Option("--with", metavar="PEER", help="Show this party's part of that peer's model.")
+        str | None,
+        Option(
+            "--with",
+            metavar="PEER",
+            help="Show this party's part of that peer's model, or delete a damaged one.",
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -37,23 +42,32 @@ def models_command(
     from secureboost.active.models.store import ModelStore, delete, list_models, make_current
     from secureboost.cli.summaries import model_summary
     from secureboost.party.folder import PartyFolder
-    from secureboost.passive.holdings import column_use, holdings
+    from secureboost.passive.holdings import column_use, delete_damaged, holdings
 
     party = PartyFolder.open(folder)
-    if current + remove + bool(peer) > bool(model) or here_only > remove:
-        raise InputError("Name a model, and then one of --make-current, --delete [--here-only] and --with.")
+    if current + bool(remove or peer) > bool(model) or here_only > (remove and not peer):
+        raise InputError(
+            "Name a model, and then one of --make-current, --delete [--here-only] and --with [--delete]."
+        )
     if not model:
         own, held = list_models(party), holdings(party)
         text = records_text(own, held) or "There are no models here."
         show(as_json, {"models": records(own), "shares": records(held)}, text)
+    elif peer and remove:
+        runs = delete_damaged(party, peer, model)
+        show(as_json, {"deleted": runs}, f"Deleted the damaged part of {', '.join(runs)}.")
     elif peer:
         columns = column_use(party, peer, model)
         show(as_json, {"columns": records(columns)}, records_text(columns))
     elif remove:
-        deleted = list(map(str, delete(party, model, here_only=here_only)))
+        deleted, doubts = delete(party, model, here_only=here_only)
         show(as_json, {"deleted": deleted}, f"Deleted {', '.join(deleted)}.")
-        if (store := ModelStore(party)).versions(name := model.partition("@")[0]):
-            say(f"{name} means {store.load(name)}.")
+        if doubts:
+            say(f"Peers may still hold parts, since the run of {', '.join(doubts)} can no longer be told.")
+        store, name = ModelStore(party), model.partition("@")[0]
+        for version in store.versions(name):
+            if store.is_current(name, version):
+                say(f"{name} means {name}@{version}.")
     elif current:
         chosen = make_current(party, model)
         show(as_json, {"current": str(chosen)}, f"{chosen.name} means {chosen}, until it is trained again.")
@@ -80,15 +94,16 @@ def curves_command(
     from secureboost.active.models.store import ModelStore
     from secureboost.data import write_table
     from secureboost.party.folder import PartyFolder
+    from secureboost.party.outputs import table_kind
     from secureboost.passive.holdings import handed_curves
     from secureboost.protocol.handover import CurvePoint
 
     party = PartyFolder.open(folder)
-    check_table_output(out, handed)
     if name and peer and out and not handed:
         check_json_output(out)
         hand_curves(party, ModelStore(party).load(name), peer, scale, out)
         return say(f"{out} shows {peer} how each of its features moves the score. Nothing has been sent.")
+    check_table_output(out, handed, kind=table_kind("a table of curves", CurvePoint._fields))
     if name and not (peer or handed):
         points = own_curves(ModelStore(party).load(name), scale)
     elif handed and not (peer or name):
@@ -130,6 +145,6 @@ def export_command(
     """Merge all parties' parts into an XGBoost model file (active party)."""
     from secureboost.api.party import Party
 
-    check_json_output(out, *parts or ())
+    check_json_output(out)
     Party.open(folder).export(name, parts or (), out)
     say(f"Load it with xgboost.Booster(model_file={str(out)!r}).")

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from typer.core import TyperArgument, TyperCommand, TyperGroup
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from secureboost.boosting.options import BoostingOptions
+from secureboost.errors import InputError
 from secureboost.options import Compute, ScoreScale
 
 VERBS = {
@@ -46,6 +47,31 @@ def _write(formatter: Any, sections: Mapping[str, Iterable[tuple[str, str] | Non
                 formatter.write_dl(rows, col_max=26)
 
 
+class _OneValueEach:
+    """Typer would take the last of an option's values, and drop the others in silence."""
+
+    def parse_args(self: Any, ctx: Any, args: list[str]) -> list[str]:
+        single = [
+            each
+            for each in self.params
+            if isinstance(each, TyperOption) and not (each.multiple or each.is_flag)
+        ]
+        parser = self.make_parser(ctx)
+        for each in single:
+            parser.add_option(obj=each, opts=each.opts, dest=each.name, action="append")
+        given = parser.parse_args(list(args))[0]
+        for each in single:
+            if len(values := dict.fromkeys(given.get(each.name, ()))) > 1:
+                raise InputError(
+                    f"{each.opts[0]} takes one value, and was given {' and '.join(values)}. Keep one."
+                )
+        return list(super().parse_args(ctx, args))  # type: ignore[misc]
+
+
+class Group(_OneValueEach, TyperGroup):
+    pass
+
+
 class Verbs(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         def row(verb: str) -> tuple[str, str]:
@@ -54,7 +80,7 @@ class Verbs(TyperGroup):
         _write(formatter, {title: map(row, verbs) for title, verbs in VERBS.items()})
 
 
-class Verb(TyperCommand):
+class Verb(_OneValueEach, TyperCommand):
     @property
     def _arguments(self) -> Sequence[TyperArgument]:
         return [each for each in self.params if isinstance(each, TyperArgument)]

@@ -22,7 +22,7 @@ from secureboost.cli.arguments import (
     expand_options,
 )
 from secureboost.cli.output import Terminal, say, show, table_text
-from secureboost.cli.pages import Verb
+from secureboost.cli.pages import Group, Verb
 from secureboost.options import ExampleOptions, TrainingOptions
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 Job = Annotated[str, Argument(metavar="JOB", help="As `remote train` printed it.")]
 Encoding = Annotated[str | None, Option(help="The encoding of a text file. Default: serve's.")]
 
-remote_command = Typer(no_args_is_help=True, rich_markup_mode=None)
+remote_command = Typer(cls=Group, no_args_is_help=True, rich_markup_mode=None)
 
 
 @remote_command.callback()

@@ -130,6 +130,7 @@ def report_command(
     from secureboost.active.models.store import ModelStore
     from secureboost.cli.summaries import read_batch
     from secureboost.party.folder import PartyFolder
+    from secureboost.party.outputs import REPORT
     from secureboost.report.evidence import gather
     from secureboost.report.page import write_report
 
@@ -137,7 +138,7 @@ def report_command(
         raise InputError(f"The report is an HTML page, so --out must end in .html, which {out} does not.")
     if file is None and (alone or peers):
         raise InputError("--alone and --peer need a FILE of labelled rows to score.")
-    check_output(out, file)
+    check_output(out, file, kind=REPORT)
     party = PartyFolder.open(folder)
     if file:
         batch = read_batch(ScoringArguments(folder, file, name, peers, ids, encoding), options)

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -24,6 +24,11 @@ from secureboost.cli.output import Terminal, metrics_text, records, records_text
 from secureboost.errors import InputError
 from secureboost.options import ExampleOptions, ScreenOptions, TrainingOptions
 
+if TYPE_CHECKING:
+    from secureboost.active.training.run import CostEstimate
+
+DryRun = Annotated[bool, Option("--dry-run", help="Show the cost at each peer, and reveal no id.")]
+
 
 @expand_options
 def train_command(
@@ -37,9 +42,7 @@ def train_command(
     peers: Peers = None,
     continue_from: ContinueFrom = None,
     resume: Resume = False,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Show the cost at each peer, and reveal no id.")
-    ] = False,
+    dry_run: DryRun = False,
     encoding: Encoding = "utf-8",
     as_json: Json = False,
 ) -> None:
@@ -61,14 +64,20 @@ def train_command(
     )
     with Terminal() as terminal:
         job = make_job(party, examples, parse_peers(peers or ()), name, options, terminal, base)
-        outcome = estimate_costs(job) if dry_run else train(job, resume=resume)
+        outcome = (
+            estimate_costs(job, job.summed_rounds(job.first_round)) if dry_run else train(job, resume=resume)
+        )
     if isinstance(outcome, Model):
         text = f"{training_text(outcome)}\n{metrics_text(outcome.part.metrics)}"
         show(as_json, training_facts(outcome, options.engine), text)
     else:
-        note = "Disclosure is in equations a row, if every id matches; fewer matches cost more."
-        text = table_text(["peer", "limit", "this run", "left now"], outcome)
-        show(as_json, {"costs": records(outcome)}, f"{text}\n{note}")
+        _show_costs(outcome, as_json)
+
+
+def _show_costs(costs: "list[CostEstimate]", as_json: bool) -> None:
+    note = "Disclosure is in equations a row, if every id matches; fewer matches cost more."
+    text = table_text(["peer", "limit", "this run", "left now"], costs)
+    show(as_json, {"costs": records(costs)}, f"{text}\n{note}")
 
 
 @expand_options
@@ -82,6 +91,7 @@ def cv_command(
     peers: Peers = None,
     folds: Annotated[int, Option(help="Each costs the peers as much as a training run.")] = 5,
     out: Annotated[Path | None, Option(metavar="FILE", help="For the out-of-fold predictions.")] = None,
+    dry_run: DryRun = False,
     encoding: Encoding = "utf-8",
     as_json: Json = False,
 ) -> None:
@@ -89,15 +99,19 @@ def cv_command(
     from secureboost.active.connection import parse_peers
     from secureboost.active.examples import read_examples
     from secureboost.active.scoring.prediction import prediction_columns, write_rows
-    from secureboost.active.training.cross_validation import cross_validate
+    from secureboost.active.training.cross_validation import cross_validate, summed_rounds
     from secureboost.active.training.job import make_job
+    from secureboost.active.training.run import estimate_costs
     from secureboost.party.folder import PartyFolder
 
     check_table_output(out, file, parts.validation)
     party, examples = PartyFolder.open(folder), read_examples(file, ids, label, parts, options, encoding)
     with Terminal() as terminal:
         job = make_job(party, examples, parse_peers(peers or ()), "cv", options, terminal)
-        result = cross_validate(job, folds)
+        result = estimate_costs(job, summed_rounds(job, folds)) if dry_run else cross_validate(job, folds)
+    if isinstance(result, list):
+        _show_costs(result, as_json)
+        return
     if out:
         predictions = prediction_columns(result.predictions, examples.labels.class_names)
         write_rows(out, examples.table, {**predictions, "fold": result.folds})
@@ -156,12 +170,13 @@ def align_command(
     from secureboost.active.connection import align, parse_peers
     from secureboost.data import read_table, write_table
     from secureboost.party.folder import PartyFolder
+    from secureboost.party.outputs import table_kind
 
     if not peers:
         raise InputError("Name at least one --peer NAME:DATASET.")
-    check_table_output(out, file)
-    started, table = time.perf_counter(), read_table(file, ids, encoding)
-    rows, sent = align(PartyFolder.open(folder), table, parse_peers(peers), Terminal())
+    party, started, table = PartyFolder.open(folder), time.perf_counter(), read_table(file, ids, encoding)
+    check_table_output(out, file, *party.tables, kind=table_kind("a list of ids", table.id_columns))
+    rows, sent = align(party, table, parse_peers(peers), Terminal())
     if out:
         write_table(out, {name: column.take(rows) for name, column in table.written_ids().items()})
     facts = {"rows": len(rows), "align_seconds": time.perf_counter() - started, "bytes_on_wire": sent}

@@ -10,11 +10,8 @@ from typer import Option
 from secureboost.boosting.options import option
 from secureboost.cli.arguments import Encoding, Ids, Json, Label, check_output, expand_options
 from secureboost.cli.output import Terminal, metrics_text, say, show, table_text
-from secureboost.errors import InputError
 from secureboost.options import ExampleOptions, TrainingOptions
 from secureboost.protocol.modes import MODES
-
-_OUTPUTS = ("data", "predictions.csv", "report.html")
 
 if TYPE_CHECKING:
     from secureboost.audit.trials import Findings, PeerFindings
@@ -27,11 +24,9 @@ def demo_command(
     ] = False,
 ) -> None:
     """Run a three-party credit example; it needs no files."""
-    from secureboost.api.demo_data import holds_demo_files, write_demo_files
+    from secureboost.api.demo_data import demo_outputs, write_demo_files
 
     out = out or Path(tempfile.mkdtemp(prefix="secureboost-demo-"))
-    if not holds_demo_files(out / "data") and (taken := [name for name in _OUTPUTS if (out / name).exists()]):
-        raise InputError(f"{out / taken[0]} exists, and the demo would write over it. Choose another --out.")
     if files_only:
         return show(False, {}, "\n".join(map(str, write_demo_files(out / "data").values())))
 
@@ -39,10 +34,11 @@ def demo_command(
     from secureboost.report.evidence import evidence_of
     from secureboost.report.page import write_report
 
-    with Terminal() as terminal:
-        demo = run_demo(out, terminal)
-    evidence = evidence_of(demo.bank, demo.test, demo.prediction, demo.mode)
-    write_report(out / "report.html", "bank", demo.prediction.model, evidence)
+    with demo_outputs(out / "data", [out / "predictions.csv", out / "report.html"]):
+        with Terminal() as terminal:
+            demo = run_demo(out, terminal)
+        evidence = evidence_of(demo.bank, demo.test, demo.prediction, demo.mode)
+        write_report(out / "report.html", "bank", demo.prediction.model, evidence)
     models = {"bank alone": evidence.metrics_alone, "bank + telco + shop": evidence.metrics}
     table = table_text(["model", "test AUC"], [(name, f"{each['auc']:.3f}") for name, each in models.items()])
     where = f"Open {out / 'report.html'}\nThe files, the parties' folders and the predictions are beside it."

@@ -3,6 +3,7 @@
 import importlib.util
 import ipaddress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -25,6 +26,14 @@ class Scheduler:
     ca: Path | None = None
     cert: Path | None = None
     key: Path | None = None
+
+
+@cache
+def usable_cores() -> int:
+    """Unlike the host's count, this heeds the process's affinity and its container's quota."""
+    import joblib
+
+    return int(joblib.cpu_count())
 
 
 def check_installed(module: str, extra: str, what: str) -> None:

@@ -15,7 +15,7 @@ from secureboost.data.arrow import Array
 from secureboost.data.files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 from secureboost.data.table import Table
 from secureboost.errors import InputError
-from secureboost.storage import atomic_file
+from secureboost.storage import output_file
 
 _FORMULA = r"^(?:[\t\r]|[\s\pZ\x00]*[-+=@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}])"
 # Signed numbers and phone numbers name no function and no cell.
@@ -46,23 +46,13 @@ def write_table(path: Path, columns: Mapping[str, Any]) -> None:
     check_suffix(path)
     table = pa.Table.from_arrays([_array(column) for column in columns.values()], list(columns))
     try:
-        if path.exists() and not path.is_file():
-            # Renaming over a pipe or a device would destroy it.
-            with path.open("wb") as file:
-                _write(table, file, path.suffix.lower())
-        else:
-            _replace(table, path.resolve(), path.suffix.lower())
+        with output_file(path) as file:
+            _write(table, file, path.suffix.lower())
     except OSError as error:
         reason = error.strerror or error
         raise InputError(
             f"{path} cannot be written ({reason}). Check the folder and its free space."
         ) from error
-
-
-def _replace(table: Any, path: Path, suffix: str) -> None:
-    mode = path.stat().st_mode if path.exists() else 0o600
-    with atomic_file(path, mode=mode) as file:
-        _write(table, file, suffix)
 
 
 def _array(column: Any) -> Array:

@@ -4,6 +4,7 @@ import hmac
 import json
 import logging
 import os
+import re
 import secrets
 import tomllib
 from collections.abc import Iterator
@@ -32,6 +33,12 @@ from secureboost.storage import (
 # A running service shows these. Each record's message is an event, and its `facts` a dictionary.
 EVENTS = logging.getLogger("secureboost.events")
 _SALT_BYTES = 32
+# What a party stores in its folder. The user's own files may lie beside these.
+_STORED = re.compile(
+    r"party\.toml|identity\.(key|pem)|salt|log\.jsonl|ledger\.sqlite.*|\..*\.lock"
+    r"|(models|shares)/.+/.+|checkpoints/.+\.npz|trusted/.+",
+    re.IGNORECASE,
+)
 
 
 class _Salt(Versioned):
@@ -80,6 +87,16 @@ class PartyFolder:
         if self._parsed is None or self._parsed[0] != text:
             self._parsed = text, self._parse(text)
         return self._parsed[1]
+
+    @property
+    def tables(self) -> list[Path]:
+        """The files that this party's data sets name."""
+        datasets = self.config.datasets.values()
+        return [self.path / file for each in datasets for file in (each.file, each.opted_out) if file]
+
+    def keeps(self, path: Path) -> bool:
+        """Whether this is a party's folder, and needs that path in it, be there a file yet or not."""
+        return bool(_STORED.fullmatch(path.relative_to(self.path).as_posix())) and self.config_file.exists()
 
     @contextmanager
     def editing(self) -> Iterator[dict[str, Any]]:

@@ -9,10 +9,12 @@ from secureboost.boosting.curves import read_curves
 from secureboost.boosting.lookup import LookupTable
 from secureboost.errors import InputError
 from secureboost.party.folder import PartyFolder
+from secureboost.party.outputs import check_output, record_kind
 from secureboost.party.trust import anchors
 from secureboost.passive.parts import PartStore, PassivePart
 from secureboost.protocol.handover import CurvePoint, HandedCurves, HandedPart, curve_points
-from secureboost.storage import read_record, write_record
+from secureboost.storage import encode_record, read_record, write_output
+from secureboost.transport import federation_pb2 as wire
 
 
 class ListedPart(NamedTuple):
@@ -23,6 +25,7 @@ class ListedPart(NamedTuple):
     created: str
     records: int
     revoked: bool
+    status: str = "ok"
 
 
 class ColumnUse(NamedTuple):
@@ -32,19 +35,21 @@ class ColumnUse(NamedTuple):
 
 
 def holdings(folder: PartyFolder) -> list[ListedPart]:
-    return [
-        ListedPart(
-            name,
-            part.model,
-            part.run,
-            part.dataset,
-            part.created,
-            len(part.lookup.records),
-            part.run in peer.revoked_runs,
-        )
-        for name, peer in folder.config.peers.items()
-        for part in PartStore(folder, name).all()
-    ]
+    return [part for peer in folder.config.peers for part in _listed_parts(folder, peer)]
+
+
+def _listed_parts(folder: PartyFolder, peer: str) -> list[ListedPart]:
+    listed, revoked = [], folder.config.peers[peer].revoked_runs
+    for run, part in PartStore(folder, peer).survey().items():
+        if isinstance(part, PassivePart):
+            facts = part.dataset, part.created, len(part.lookup.records)
+            listed.append(ListedPart(peer, part.model, run, *facts, run in revoked))
+        else:
+            # Nothing in a damaged file can be believed, but the log may tell.
+            logged = folder.logged(event="commit", peer=peer, run=run)
+            model, dataset, created = (logged.get(fact, "") for fact in ("model", "dataset", "time"))
+            listed.append(ListedPart(peer, model, run, dataset, created, 0, run in revoked, part))
+    return sorted(listed, key=lambda part: part.created)
 
 
 def column_use(folder: PartyFolder, peer: str, model: str) -> list[ColumnUse]:
@@ -61,7 +66,8 @@ def hand_over(folder: PartyFolder, peer: str, model: str, out: Path) -> None:
     part = _one_part(folder, peer, model)
     features = [replace(feature, counts=(0,) * feature.bins) for feature in part.lookup.features]
     lookup = part.lookup.model_copy(update={"features": features})
-    write_record(out, HandedPart(run=part.run, snapshot=part.snapshot, lookup=lookup))
+    check_output(out, record_kind("a part that was handed over", HandedPart))
+    write_output(out, encode_record(HandedPart(run=part.run, snapshot=part.snapshot, lookup=lookup)))
     folder.log("handover", peer=peer, model=part.model, run=part.run)
 
 
@@ -84,16 +90,32 @@ def _one_part(folder: PartyFolder, peer: str, model: str) -> PassivePart:
     if len(parts) > 1:
         runs = ", ".join(f"{part.run} ({part.created})" for part in parts)
         raise InputError(f"{model} has several versions here. Name the run that {peer} asks for: {runs}.")
-    return parts[0]
+    if (part := parts[0]).status != "ok":
+        raise InputError(
+            f"The part of {model} cannot be read ({part.status}); `secureboost doctor` says more."
+        )
+    return PartStore(folder, peer).load(part.run)
 
 
-def find_parts(folder: PartyFolder, peer: str, model: str) -> list[PassivePart]:
+def find_parts(folder: PartyFolder, peer: str, model: str) -> list[ListedPart]:
     """The parts of every version of a peer's model, or the one part of a run."""
     anchors(folder, peer)
-    parts = [part for part in PartStore(folder, peer).all() if model in (part.model, part.run)]
+    parts = [part for part in _listed_parts(folder, peer) if model in (part.model, part.run)]
     if not parts:
         raise InputError(f"{peer} has no model or run {model} here; `secureboost models` lists them.")
     return parts
+
+
+def delete_damaged(folder: PartyFolder, peer: str, model: str) -> list[str]:
+    runs = [part.run for part in find_parts(folder, peer, model) if part.status == "damaged"]
+    if not runs:
+        raise InputError(
+            f"No part of {model} is damaged. A whole part goes when {peer} deletes the model; "
+            "`secureboost revoke` stops its use."
+        )
+    PartStore(folder, peer).settle(wire.Settle(dropped=runs))
+    folder.log("delete", peer=peer, runs=runs)
+    return runs
 
 
 def revoke(folder: PartyFolder, peer: str, model: str) -> list[str]:

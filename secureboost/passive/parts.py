@@ -18,7 +18,15 @@ from secureboost.arrays import UInt16s
 from secureboost.boosting.lookup import LookupTable, StoredLookup
 from secureboost.errors import InputError, ProtocolError, RefusedError
 from secureboost.party.folder import PartyFolder
-from secureboost.storage import Versioned, read_archive, read_record, write_archive, write_bytes, write_record
+from secureboost.storage import (
+    Versioned,
+    read_archive,
+    read_record,
+    try_record,
+    write_archive,
+    write_bytes,
+    write_record,
+)
 from secureboost.transport import federation_pb2 as wire
 
 EXPIRY_DAYS = 7
@@ -49,15 +57,29 @@ class PartStore:
     def __init__(self, folder: PartyFolder, peer: str) -> None:
         self._folder = folder.path / "shares" / peer
 
+    def survey(self) -> dict[str, PassivePart | str]:
+        """By run, the part, or in a word why it cannot be read."""
+        return {path.stem: try_record(path, PassivePart) for path in sorted(self._folder.glob("*.json"))}
+
     def all(self) -> list[PassivePart]:
-        parts = [read_record(path, PassivePart) for path in self._folder.glob("*.json")]
+        """Those that can be read."""
+        parts = [part for part in self.survey().values() if isinstance(part, PassivePart)]
         return sorted(parts, key=lambda part: part.created)
+
+    def check(self) -> int:
+        """Read every draft and part, and count the parts."""
+        for path in self._folder.glob("*.npz"):
+            read_archive(path, PassivePart)
+        return len([read_record(path, PassivePart) for path in self._folder.glob("*.json")])
 
     def load(self, run: str) -> PassivePart:
         path = self._path(run, "json")
         if not path.exists():
             raise RefusedError("it holds no part of this model; the part was deleted or never stored there")
-        part = read_record(path, PassivePart)
+        if isinstance(part := try_record(path, PassivePart), str):
+            raise RefusedError(
+                f"it cannot read its part of this model ({part}); its operator runs `secureboost doctor`"
+            )
         if part.run != run:
             raise RefusedError("its part of this model comes from another training run")
         return part

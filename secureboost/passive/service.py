@@ -42,6 +42,7 @@ class PassiveService:
         self._run_conversations = RunConversations()
         expire_drafts(folder)
         self._ledger = Ledger(folder.path)
+        self._ledger.recover()
         self._quotas, self._catalog = Quotas(self._ledger), Catalog(folder, self._ledger, encoding)
         self._listener = Listener(
             address, lambda: trust.server_credentials(folder), conversations(self.converse)

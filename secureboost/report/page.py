@@ -12,11 +12,11 @@ from secureboost.protocol.modes import Fact, mode_named
 from secureboost.report import costs, features, quality, trees
 from secureboost.report.charts import Chart
 from secureboost.report.evidence import Evidence, has_curves
-from secureboost.storage import write_bytes
+from secureboost.storage import write_output
 
 
 def write_report(path: Path, party: str, model: Model, evidence: Evidence | None) -> None:
-    write_bytes(path, render(party, model, evidence).encode())
+    write_output(path, render(party, model, evidence).encode())
 
 
 def render(party: str, model: Model, evidence: Evidence | None) -> str:

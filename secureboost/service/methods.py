@@ -107,7 +107,7 @@ class Methods:
         return api.Models.Model(
             name=model.name,
             version=model.version,
-            current=model.version == self._store.current_version(model.name),
+            current=self._store.is_current(model.name, model.version),
             created=model.part.created,
             id_columns=model.part.id_columns,
             features=[feature.name for feature in model.part.lookup.features],

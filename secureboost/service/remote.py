@@ -12,7 +12,7 @@ from secureboost.errors import InputError
 from secureboost.options import Compute, TrainingOptions, model_options
 from secureboost.party.certificates import pem, read_certificates, server_name
 from secureboost.service.uploads import chunks
-from secureboost.storage import atomic_file
+from secureboost.storage import output_file
 from secureboost.transport import service_pb2 as api
 from secureboost.transport.addresses import parse_address
 from secureboost.transport.api_client import ApiClient, connect
@@ -30,7 +30,7 @@ class Remote:
 
     def predict(self, request: api.Predict, file: Path, out: Path, observer: Observer) -> str:
         """Returns the version that scored."""
-        with atomic_file(out) as result:
+        with output_file(out) as result:
             for message in self._client.call("Predict", _upload(api.Upload(predict=request), [file])):
                 result.write(message.data)
                 if message.message:

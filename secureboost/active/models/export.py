@@ -9,12 +9,14 @@ from secureboost.active.models.model import Model
 from secureboost.boosting.export import to_xgboost
 from secureboost.boosting.lookup import LookupTable
 from secureboost.errors import InputError
+from secureboost.party.outputs import EXPORT, check_output
 from secureboost.protocol.handover import HandedPart
-from secureboost.storage import read_record, write_bytes
+from secureboost.storage import read_record, write_output
 
 
 def export(model: Model, parts: Sequence[Path], out: Path) -> None:
     """A feature keeps its column's name; a peer's is `PEER.COLUMN` if another party has that name too."""
+    check_output(out, EXPORT, *parts)
     tables = [model.lookup, *_handed_tables(model, parts)]
     prefixes = ["", *(f"{peer.name}." for peer in model.part.peers)]
     owners = Counter(feature.name for table in tables for feature in table.features)
@@ -25,7 +27,7 @@ def export(model: Model, parts: Sequence[Path], out: Path) -> None:
     ]
     merged = to_xgboost(model.forest, tables, names)
     merged["learner"]["attributes"]["classes"] = json.dumps(model.part.class_names)
-    write_bytes(out, json.dumps(merged).encode())
+    write_output(out, json.dumps(merged).encode())
 
 
 def _handed_tables(model: Model, files: Sequence[Path]) -> list[LookupTable]:

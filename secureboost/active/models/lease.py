@@ -71,7 +71,7 @@ def sweep(folder: PartyFolder, peers: Collection[str]) -> None:
                         peer.name not in peers for model in models for peer in model.part.peers
                     ):
                         continue
-                    remove_everywhere(folder, models)
+                    remove_everywhere(folder, list(map(str, models)))
                 for leftover in folder.path.glob(f"checkpoints/{name}.*"):
                     leftover.unlink()
                 shutil.rmtree(mark.parent)

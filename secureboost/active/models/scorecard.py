@@ -12,8 +12,9 @@ from secureboost.boosting.objectives import HALF_LOGIT, LINKS, LOGIT
 from secureboost.errors import InputError
 from secureboost.options import ScoreScale
 from secureboost.party.folder import PartyFolder
+from secureboost.party.outputs import check_output, record_kind
 from secureboost.protocol.handover import CurvePoint, CurveScale, HandedCurves, curve_points
-from secureboost.storage import write_record
+from secureboost.storage import encode_record, write_output
 
 # A forest's probability can be exactly 0 or 1, which has no odds.
 _LEAST_PROBABILITY = 1e-9
@@ -65,7 +66,8 @@ def hand_curves(folder: PartyFolder, model: Model, peer: str, scale: ScoreScale,
         scale=_curve_scale(model, scale),
         steps=curve_steps(model.forest, position + 1),
     )
-    write_record(out, handed)
+    check_output(out, record_kind("a file of curves for a peer", HandedCurves))
+    write_output(out, encode_record(handed))
     folder.log("curves", peer=peer, model=str(model), run=model.part.run)
 
 

@@ -38,15 +38,19 @@ class CrossValidation:
         }
 
 
-def cross_validate(job: Job, folds: int) -> CrossValidation:
-    """Validation rows, if any, are in no fold: they serve every fold's early stopping."""
+def summed_rounds(job: Job, folds: int) -> int:
     if not 2 <= folds <= MAX_FOLDS:
         raise InputError(f"folds must be from 2 to {MAX_FOLDS}, not {folds}.")
+    return folds * job.summed_rounds(0)
+
+
+def cross_validate(job: Job, folds: int) -> CrossValidation:
+    """Validation rows, if any, are in no fold: they serve every fold's early stopping."""
     options, examples = job.options, job.examples
     retries = RetryPolicy(options.retry_seconds, job.observer)
 
     def attempt() -> CrossValidation:
-        with open_run(job, folds * job.summed_rounds(0), retries) as run:
+        with open_run(job, summed_rounds(job, folds), retries) as run:
             rows = run.alignment.rows
             targets = examples.targets(rows, options.validation_fraction, options.random_state)
             if targets.train.sum() < folds:

@@ -72,12 +72,12 @@ class Run:
 
     def settle(self, store: ModelStore, *, kept: bool) -> None:
         """Tell the peers whether this run's model is stored, and so for older runs that they still doubt."""
-        held = {model.part.run for model in store.all()} if any(self.unsettled) else set()
-        held |= {self.id} if kept else set()
-        doubted = [{self.id, *runs} for runs in self.unsettled]
-        ask_each(
-            self.links, [wire.Settle(kept=runs & held, dropped=runs - held) for runs in doubted], wire.Done
-        )
+        models, unreadable = store.survey() if any(self.unsettled) else ([], [])
+        held = {model.part.run for model in models} | ({self.id} if kept else set())
+        # A model that cannot be read may be any of the older runs, so those stay in doubt.
+        doubted = [{self.id, *(held.intersection(runs) if unreadable else runs)} for runs in self.unsettled]
+        words = [wire.Settle(kept=runs & held, dropped=runs - held) for runs in doubted]
+        ask_each(self.links, words, wire.Done)
 
 
 @dataclass(frozen=True)
@@ -247,10 +247,10 @@ class CostEstimate(NamedTuple):
     left: float
 
 
-def estimate_costs(job: Job) -> list[CostEstimate]:
+def estimate_costs(job: Job, summed_rounds: int) -> list[CostEstimate]:
     """Costs if every id matches. A peer whose policy forbids the run refuses, as it would the run itself."""
     with connect(job.folder, job.peers) as connection:
-        proposal = propose(job, connection, job.summed_rounds(job.first_round), align=False)
+        proposal = propose(job, connection, summed_rounds, align=False)
     estimates = []
     for peer, plan, accepted in zip(job.peers, proposal.plans, connection.accepted, strict=True):
         rows = max(1, min(plan.align.ids, accepted.ids))

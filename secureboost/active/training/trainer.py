@@ -81,8 +81,7 @@ class _Training:
 
     def _already_stored(self, checkpoint: Checkpoint) -> Model | None:
         """The last attempt may have died between its commit and removing its checkpoint."""
-        name = self._job.name
-        newest = (self._store.load(f"{name}@{number}") for number in self._store.versions(name)[-1:])
+        newest = self._store.survey(self._job.name).models[-1:]
         return next((model for model in newest if model.part.run == checkpoint.resumed.run), None)
 
     def _save(self, run: Run, progress: Progress, costs: Costs) -> None:
