@@ -35,8 +35,8 @@ class Reports:
         file = self.parties.root / f"{model}-train.csv"
         cli("train", self.parties.bank, file, "--id=id", "--label=y", f"--model={model}", *named, *options)
 
-    def report(self, model, *options, rows="test"):
-        out = self.parties.root / f"{model}-{rows}.html"
+    def report(self, model, *options, rows="test", suffix=".html"):
+        out = self.parties.root / f"{model}-{rows}{suffix}"
         file = [self.parties.root / f"{model}-{rows}.csv"] if rows else []
         cli("report", self.parties.bank, *file, "--model", model, "--out", out, *options)
         return out

@@ -144,18 +144,18 @@ def test_a_model_without_a_split_and_rows_of_one_class_still_have_a_page(reports
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "suffix", "message"),
     [
-        (["--alone=classes"], "no --peer"),
-        (["--alone=nope"], "no model nope"),
-        (["--out=a.csv"], "end in .html"),
+        (["--alone=classes"], ".html", "no --peer"),
+        (["--alone=nope"], ".html", "no model nope"),
+        ([], ".csv", "end in .html"),
     ],
 )
-def test_a_mistake_is_named_before_a_peer_is_asked(reports, options, message):
+def test_a_mistake_is_named_before_a_peer_is_asked(reports, options, suffix, message):
     log = reports.parties.root / "telco" / "log.jsonl"
     before = log.read_text()
     with pytest.raises(InputError, match=message):
-        reports.report("binary", *options)
+        reports.report("binary", *options, suffix=suffix)
     assert log.read_text() == before
 
 
