@@ -13,12 +13,14 @@ from secureboost.party.folder import now
 from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Cost
 from secureboost.passive.parts import Draft, PassivePart, checked_run
+from secureboost.passive.resuming import check_consent
 from secureboost.protocol.binned_rows import bin_training_rows
 from secureboost.protocol.histograms import HistogramServer
 from secureboost.protocol.routing import apply_update
 from secureboost.protocol.training import (
     check_plan,
     equations_a_row,
+    is_screening,
     planned_routed_rows,
     planned_sums,
     read_key,
@@ -91,7 +93,10 @@ class TrainingRun:
         if len(rows) < limits.MIN_TRAINING_ROWS:
             raise RefusedError("too few ids are in common")
         conversation.quotas.reserve(self._permit, self._cost(len(rows)))
-        lookup, binned = bin_training_rows(snapshot.table, rows, columns, lookup, plan.max_bin, plan.additive)
+        screening = is_screening(plan.model, plan.model_rounds, plan.max_depth)
+        lookup, binned = bin_training_rows(
+            snapshot.table, rows, columns, lookup, plan.max_bin, plan.additive, screening
+        )
         part = PassivePart(
             run=plan.run,
             model=plan.model,
@@ -102,7 +107,7 @@ class TrainingRun:
             aliases=base.aliases if base else list(plan.aliases),
             lookup=lookup.to_stored(),
         )
-        self._parts.save_draft(draft := Draft(part, binned))
+        self._parts.save_draft(draft := Draft(part, binned, snapshot.loaded.digests[rows, 0]))
         return draft
 
     def _resume(self) -> Draft:
@@ -110,6 +115,7 @@ class TrainingRun:
         if draft.part.dataset != self._permit.name:
             raise RefusedError("this run began on another data set")
         self._check_policy([feature.name for feature in draft.part.lookup.features])
+        check_consent(self._conversation.catalog, draft)
         self._conversation.quotas.reserve(self._permit, self._cost(draft.binned.shape[1]))
         self._conversation.accept(draft.binned.shape[1])
         return draft

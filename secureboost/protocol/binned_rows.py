@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from secureboost import limits
 from secureboost.arrays import Int64s, UInt16s
 from secureboost.boosting.additive import MIN_BIN_ROWS, fold_rare_missing, with_pool
 from secureboost.boosting.binning import apply_bins, fit_bins
@@ -25,10 +28,17 @@ def bin_training_rows(
     earlier: LookupTable | None,
     max_bin: int,
     additive: bool,
+    screening: bool,
 ) -> tuple[LookupTable, UInt16s]:
     """A run that goes on from an `earlier` lookup table keeps its bins."""
     if earlier is not None:
         lookup, binned = earlier, bin_rows(table, rows, earlier)
+    elif screening:
+        lookup, binned = fit_rows(table, rows, columns, max_bin, limits.MIN_SCREENED_ROWS)
+        # What is still small is the bin for missing values, or the only other one.
+        for feature, binned_row in zip(lookup.features, binned, strict=True):
+            counts = np.array(feature.counts)
+            binned_row[counts[binned_row] < limits.MIN_SCREENED_ROWS] = counts.argmax()
     elif additive:
         fitted, _ = fit_rows(table, rows, columns, max_bin, MIN_BIN_ROWS)
         lookup = LookupTable([with_pool(feature, max_bin) for feature in fitted.features])
