@@ -165,8 +165,8 @@ def test_the_exported_model_predicts_the_same_in_xgboost(objective, ensemble):
     assert_close(ours.predict(columns(unseen)), theirs.predict(matrix(coded, text=(0, 3))))
 
 
-def test_export_refuses_a_share_that_is_missing_or_from_another_model(model):
+def test_export_refuses_a_part_that_is_missing_or_from_another_model(model):
     other = train(TABLE, SIGNAL)
     for tables in (model.tables[:2], [*model.tables[:2], other.tables[2]]):
-        with pytest.raises(InputError, match="Party 2's share"):
+        with pytest.raises(InputError, match="Party 2's part"):
             to_xgboost(model.forest, tables, NAMES)

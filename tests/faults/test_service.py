@@ -79,7 +79,7 @@ def test_jobs_of_several_peers_run_at_once_and_stay_apart(served):
     with sending(meet), ThreadPoolExecutor(len(jobs)) as pool:
         models = list(pool.map(train, jobs))
     assert len({model.part.forest.model_dump_json() for model in models}) == 1
-    with pytest.raises(RefusedError, match="no share of this model"):
+    with pytest.raises(RefusedError, match="no part of this model"):
         ask(served, wire.Predict(align=ALIGN, run=models[0].part.run, mode="blind"), "insurer")
 
 

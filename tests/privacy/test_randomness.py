@@ -82,7 +82,7 @@ def test_no_random_factor_repeats_across_threads_runs_or_resumes(parties, monkey
     parties.train(active, "tall", "tall", *options, "--resume")
     parties.train(active, "tall", "tall", *options)
     transcripts = parties.transcripts["telco"][-3:]
-    assert [each.bodies("train")[0].resume for each in transcripts] == [False, True, False]
+    assert [bool(each.bodies("resume")) for each in transcripts] == [False, True, False]
     for values, least in (factors(transcripts), 4400), (random_blocks(transcripts), 1000):
         assert len(set(values)) == len(values) > least
 

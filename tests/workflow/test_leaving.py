@@ -34,7 +34,7 @@ def test_the_exported_model_predicts_the_same_in_xgboost(parties, lending, tmp_p
     parties.train(own(pooled, "y"), "clash", "staying", "--n-estimators=1", "--max-depth=1")
     shares, out = hand_over(parties, "leaving", tmp_path), tmp_path / "model.json"
     export = ["export", parties.bank, "--model=leaving", "--out", out]
-    with pytest.raises(InputError, match="needs the share of shop"):
+    with pytest.raises(InputError, match="needs the part of shop"):
         cli(*export, shares[0], shares[0])
     with pytest.raises(InputError, match="another training run"):
         cli(*export, *hand_over(parties, "staying", tmp_path))
