@@ -85,14 +85,27 @@ def share_command(
     show(False, {}, table_text(["column", "alias"], list(aliases.items())) if aliases else only_ids)
 
 
-def accept_command(folder: Folder, dataset: Dataset, encoding: Encoding = "utf-8") -> None:
+def accept_command(
+    folder: Folder,
+    dataset: Annotated[str | None, Argument(metavar="[DATASET]", help="Whose table is held back.")] = None,
+    opted_out: Annotated[
+        bool, Option("--opted-out", help="Accept opt-out lists that have become much shorter.")
+    ] = False,
+    encoding: Encoding = "utf-8",
+) -> None:
     """Let a refreshed table go live although it looks broken (passive party)."""
     from secureboost.party.folder import PartyFolder
-    from secureboost.passive.grants import accept_table
+    from secureboost.passive.grants import accept_lists, accept_table
 
-    for sentence in accept_table(PartyFolder(folder), dataset, encoding):
-        say(sentence)
-    say(f"{dataset} is accepted as it is now, for every peer that it is shared with.")
+    if not (dataset or opted_out):
+        raise InputError("Name the data set to accept, or give --opted-out.")
+    if opted_out:
+        for file, ids in accept_lists(PartyFolder(folder), encoding).items():
+            say(f"{file} is accepted with {ids:,} ids.")
+    if dataset:
+        for sentence in accept_table(PartyFolder(folder), dataset, encoding):
+            say(sentence)
+        say(f"{dataset} is accepted as it is now, for every peer that it is shared with.")
 
 
 def policy_command(

@@ -22,7 +22,7 @@ from secureboost.party.folder import PartyFolder
 from secureboost.passive.consent import Matcher, Objectors
 from secureboost.passive.health import mark_fault
 from secureboost.passive.ledger import Ledger, name_mark
-from secureboost.passive.refresh import Refresh, summary_file
+from secureboost.passive.refresh import Refresh, check_lists, list_sizes_file, record_lists, summary_file
 from secureboost.protocol.alignment import digests_of
 
 _WATCH_SECONDS = 1.0
@@ -117,10 +117,11 @@ class Catalog:
     def state(self, name: str) -> object:
         """Changes when the snapshot may have."""
         config = self._folder.config
-        return self._source_state(config.datasets[name]), self._verdict_state(name), self._lists_state(config)
+        lists = self._lists_state(config), _file_state(list_sizes_file(self._folder))
+        return self._source_state(config.datasets[name]), self._verdict_state(name), lists
 
     def anyone_opted_out(self) -> bool:
-        return any(len(each.digests) for each in self._objectors(self._folder.config)[1])
+        return any(map(len, self._objectors(self._folder.config)[1]))
 
     def opted_out(self, name: str, snapshot: Snapshot, marks: UInt64s) -> Bools:
         """By the lists as they are now, however old the snapshot is. `marks` are digests' first halves."""
@@ -194,7 +195,9 @@ class Catalog:
     def _objectors(self, config: Config) -> tuple[object, list[Objectors]]:
         state, known = self._lists_state(config), self._lists
         if known[0] != state:
-            known = self._lists = state, read_lists(self._folder, config, self._encoding)
+            known = state, read_lists(self._folder, config, self._encoding)
+            record_lists(self._folder, known[1])
+            self._lists = known
         return known
 
     def _report(self, name: str, *, held_back: bool) -> None:
@@ -237,7 +240,9 @@ def read_dataset(folder: PartyFolder, name: str, encoding: str) -> tuple[Table, 
 
 
 def read_lists(folder: PartyFolder, config: Config, encoding: str) -> list[Objectors]:
-    return [Objectors.read(folder.path, entry, encoding) for entry in config.opt_out_lists]
+    lists = [Objectors.read(folder.path, entry, encoding) for entry in config.opt_out_lists]
+    check_lists(folder, lists)
+    return lists
 
 
 def withheld_rows(config: Config, name: str, matcher: Matcher, lists: Sequence[Objectors]) -> Bools:

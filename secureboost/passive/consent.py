@@ -99,6 +99,9 @@ class Objectors:
     keys: Keys
     digests: UInt64s
 
+    def __len__(self) -> int:
+        return len(self.keys.exact)
+
     @classmethod
     def read(cls, folder: Path, entry: OptOutList, encoding: str) -> Self:
         try:

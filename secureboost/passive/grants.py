@@ -17,10 +17,10 @@ from secureboost.party.config import Config, Dataset, Grant, OptOutList, checked
 from secureboost.party.folder import PartyFolder
 from secureboost.party.trust import anchors
 from secureboost.passive.catalog import database_table, read_dataset, read_lists, withheld_rows
-from secureboost.passive.consent import Matcher
+from secureboost.passive.consent import Matcher, Objectors
 from secureboost.passive.ledger import Ledger, name_mark
 from secureboost.passive.policy import QUOTAS
-from secureboost.passive.refresh import Refresh
+from secureboost.passive.refresh import Refresh, record_lists
 from secureboost.storage import reading
 
 
@@ -95,8 +95,10 @@ def grant_table(
             grant.setdefault("reasons", {})[resolve(column, chosen, f"The shared part of {file}")] = text
         with reading(folder.config_file):
             edited = Config.model_validate(config.unwrap())  # type: ignore[attr-defined]
-        matches = _describe_matches(folder, edited, name, table)
+        lists = read_lists(folder, edited, "utf-8")
+        matches = _describe_matches(edited, name, table, lists)
     refresh.record()
+    record_lists(folder, lists)
     folder.log("share", peer=peer, dataset=name, columns=len(chosen))
     for line in matches:
         say(line)
@@ -173,13 +175,13 @@ def _add_list(
     entries.append(entry.model_dump(exclude_none=True))
 
 
-def _describe_matches(folder: PartyFolder, config: Config, name: str, table: Table) -> list[str]:
+def _describe_matches(config: Config, name: str, table: Table, lists: Sequence[Objectors]) -> list[str]:
     """A sentence for each opt-out list. One that cannot be used is refused."""
     matcher, lines = Matcher(table), []
-    for each in read_lists(folder, config, "utf-8"):
+    for each in lists:
         rows = withheld_rows(config, name, matcher, [each]).sum()
         lines.append(
-            f"{each.entry.file} lists {len(each.keys.exact):,} ids that opted out. They match {rows:,} of "
+            f"{each.entry.file} lists {len(each):,} ids that opted out. They match {rows:,} of "
             f"the {table.rows:,} rows of {name}, which no peer gets."
         )
     return lines
@@ -196,6 +198,14 @@ def accept_table(folder: PartyFolder, name: str, encoding: str) -> list[str]:
     refresh.record()
     folder.log("accept", dataset=name, rows=table.rows)
     return breaks
+
+
+def accept_lists(folder: PartyFolder, encoding: str) -> dict[str, int]:
+    """Take the opt-out lists as they are now, however short. Returns their sizes."""
+    lists = [Objectors.read(folder.path, entry, encoding) for entry in folder.config.opt_out_lists]
+    record_lists(folder, lists)
+    folder.log("accept", lists=len(lists), ids=sum(map(len, lists)))
+    return {each.entry.file: len(each) for each in lists}
 
 
 def _aliases(known: Mapping[str, str], columns: Sequence[str]) -> dict[str, str]:

@@ -14,6 +14,7 @@ from secureboost.data import Table
 from secureboost.data.files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 from secureboost.errors import InputError
 from secureboost.party.folder import PartyFolder
+from secureboost.passive.consent import Objectors
 from secureboost.storage import StrictModel, Versioned, read_record, write_record
 
 _SAMPLE_ROWS = 20_000
@@ -173,8 +174,38 @@ class Refresh:
         return self._folder.snapshot_id(b"category " + category.encode(errors="backslashreplace"))[:12]
 
 
+class ListSizes(Versioned):
+    """The ids on each opt-out list when it was last good, by its file."""
+
+    ids: dict[str, int]
+
+
+def check_lists(folder: PartyFolder, lists: Sequence[Objectors]) -> None:
+    """A list that is half written would put the rest of its people back on offer."""
+    remedy, path = f"run `secureboost accept {folder.path} --opted-out`", list_sizes_file(folder)
+    try:
+        sizes = read_record(path, ListSizes).ids if lists and path.exists() else {}
+    except InputError as error:
+        raise InputError(f"{error} To write it anew from the present lists, {remedy}.") from None
+    for each in lists:
+        if _has_shrunk(then := sizes.get(each.entry.file, 0), len(each)):
+            raise InputError(
+                f"The opt-out list {each.entry.file} has {len(each):,} ids, against {then:,} before, so no "
+                f"data set is served. Export it again, or if it is right, {remedy}."
+            )
+
+
+def record_lists(folder: PartyFolder, lists: Sequence[Objectors]) -> None:
+    if lists:
+        write_record(list_sizes_file(folder), ListSizes(ids={each.entry.file: len(each) for each in lists}))
+
+
+def _has_shrunk(then: int, now: int) -> bool:
+    return now < _LEAST_KEPT_FRACTION * then and then - now >= _LEAST_LOSS
+
+
 def _table_breaks(then: TableSummary, now: TableSummary) -> Iterator[str]:
-    if now.rows < _LEAST_KEPT_FRACTION * then.rows and then.rows - now.rows >= _LEAST_LOSS:
+    if _has_shrunk(then.rows, now.rows):
         yield f"It has {now.rows:,} rows, against {then.rows:,} before."
     if then.ends_in_newline and now.ends_in_newline is False:
         yield "Its last line has no line ending, so it may be half written."
@@ -191,6 +222,11 @@ def _ends_in_newline(file: Path) -> bool | None:
         stream.seek(max(0, file.stat().st_size - 4))
         # UTF-16 and UTF-32 pad a line ending with zeros.
         return stream.read().rstrip(b"\0\x1a").endswith((b"\n", b"\r"))
+
+
+def list_sizes_file(folder: PartyFolder) -> Path:
+    # No data set's name has a period.
+    return folder.path / "tables" / "opted-out.lists.json"
 
 
 def summary_file(folder: PartyFolder, name: str) -> Path:

@@ -47,11 +47,13 @@ class PassiveService:
             address, lambda: trust.server_credentials(folder), conversations(self.converse)
         )
         self.port, self._stopped = self._listener.port, threading.Event()
-        threading.Thread(target=self._catalog.watch, name="tables", args=[self._stopped], daemon=True).start()
+        self._watcher = threading.Thread(target=self._catalog.watch, args=[self._stopped], daemon=True)
+        self._watcher.start()
 
     def stop(self) -> None:
         self._stopped.set()
         self._listener.stop(_GRACE_SECONDS)
+        self._watcher.join(_GRACE_SECONDS)
         self._ledger.close()
 
     def converse(self, link: Link, certificate_pem: bytes) -> None:

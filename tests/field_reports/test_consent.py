@@ -122,6 +122,18 @@ def test_a_list_that_loses_its_zeros_later_stops_the_service_until_mended(served
     assert absent(parties) == GONE[1:]
 
 
+def test_a_half_written_list_puts_nobody_back_on_offer_until_it_is_accepted(served):
+    parties, telco = served
+    telco.share(telco.opt_out(ACTIVE.id[:40]))
+    telco.opt_out(GONE)
+    with pytest.raises(RefusedError):
+        absent(parties)
+    with pytest.raises(InputError, match="10 ids, against 40"):
+        telco.share("--accept")
+    cli("accept", telco.folder, "--opted-out")
+    assert absent(parties) == GONE
+
+
 def test_an_opt_out_holds_under_every_name_and_key(served):
     parties, telco = served
     wide = PASSIVE.assign(phone="p" + PASSIVE.id.str[::-1], month=7)

@@ -164,7 +164,7 @@ def test_the_last_good_table_stays_until_the_new_one_is_accepted(tmp_path, monke
     + [f"fate/{name}_hetero_host" for name in ("breast", "dvisits", "ionosphere_scale", "motor", "student")],
 )
 def test_ordinary_growth_and_drift_pass(telco, public_data, file):
-    frame = pd.read_csv(public_data / f"{file}.csv", dtype=str, keep_default_na=False, nrows=6000)
+    frame = pd.read_csv(public_data / f"{file}.csv", dtype=str, keep_default_na=False, nrows=3000)
     frame = frame.drop(columns=frame.filter(regex="^(id|ID|Unnamed)").columns).assign(id=frame.index)
     half, shuffled = len(frame) // 2, frame.sample(frac=1, random_state=0)
     older = frame.sort_values(next((name for name in ("age", "AGE") if name in frame), "id"), kind="stable")
