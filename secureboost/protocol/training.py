@@ -15,6 +15,12 @@ from secureboost.protocol.modes import Mode, mode_named
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
+SCREENING_RUN = "screen"
+
+
+def is_screening(model: str, rounds: int, max_depth: int) -> bool:
+    return (model, rounds, max_depth) == (SCREENING_RUN, 1, 1)
+
 
 def planned_sums(plan: wire.Train) -> int:
     """Sums of each bin that the run will ask for."""
@@ -28,7 +34,7 @@ def equations_a_row(sums: int, rows: int) -> float:
 def planned_routed_rows(plan: wire.Train, rows: int) -> int:
     """At most: every row through every level of every tree, those of a continued model included."""
     rounds = plan.summed_rounds + (plan.model_rounds if plan.base_run else 0)
-    return rounds * plan.outputs * plan.max_depth * rows
+    return rounds * plan.outputs * (plan.max_depth + plan.additive) * rows
 
 
 def check_plan(plan: wire.Train) -> Mode:

@@ -10,8 +10,9 @@ from pydantic import JsonValue, model_validator
 from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.forest import Forest, StoredForest
 from secureboost.boosting.lookup import LookupTable, StoredLookup
+from secureboost.errors import InputError
 from secureboost.party.config import Name
-from secureboost.storage import StrictModel, Versioned
+from secureboost.storage import StrictModel, Versioned, decode_record, encode_record
 
 
 class PeerEntry(StrictModel):
@@ -88,15 +89,14 @@ class Model:
         return f"{self.name}@{self.version}"
 
     def __getstate__(self) -> dict[str, Any]:
-        """The part is pickled as it is stored, so it has a format version and names no class."""
-        return {"name": self.name, "version": self.version, "stored": self.part.model_dump_json()}
+        """The part is pickled as it is stored, so it has a version and a checksum, and names no class."""
+        return {"name": self.name, "version": self.version, "stored": encode_record(self.part)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle of version 1 holds the part as objects, which lack the fields added since.
-        stored = state.get("stored") or json.dumps(state["share"], default=_fields_of)
-        vars(self).update(
-            name=state["name"], version=state["version"], part=ActivePart.model_validate_json(stored)
-        )
+        stored = state.get("stored") or json.dumps(state["share"], default=_fields_of).encode()
+        part = decode_record(stored, ActivePart, "The model in this pickle")
+        vars(self).update(name=state["name"], version=state["version"], part=part)
 
     @property
     def share(self) -> ActivePart:
@@ -110,6 +110,17 @@ class Model:
     @cached_property
     def lookup(self) -> LookupTable:
         return LookupTable.from_stored(self.part.lookup)
+
+    @property
+    def join(self) -> str:
+        return str(self.part.options["join"])
+
+    def check_join(self, join: str) -> None:
+        if self.part.peers and (self.join, join) == ("inner", "left"):
+            raise InputError(
+                f"{self} was trained with an inner join, so it knows nothing of people whom a peer lacks, "
+                "and would score them wrongly. Train a new model with a left join."
+            )
 
     @property
     def output_names(self) -> list[str]:
