@@ -4,7 +4,9 @@ import asyncio
 import socket
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -22,6 +24,7 @@ from secureboost.service.gate import Gate, malformed
 from secureboost.service.scoring import DEFAULT_REASONS, Score, Scoring
 from secureboost.transport.addresses import listening, with_port
 from secureboost.transport.api_errors import KINDS, ApiError
+from secureboost.transport.lobby import Lobby, raise_open_file_limit
 
 _HEADERS = [
     # The browser itself keeps the page from loading or sending anything elsewhere.
@@ -29,6 +32,8 @@ _HEADERS = [
     ("x-content-type-options", "nosniff"),
     ("cache-control", "no-store"),
 ]
+# Each costs asyncio a buffer of 256 kB.
+_WAITING_CONNECTIONS = 1024
 _DESCRIPTION = "Every passive party of the model learns the id that is asked about, and nothing of its score."
 
 
@@ -71,11 +76,14 @@ def make_app(gate: Gate, scoring: Scoring) -> FastAPI:
         """Score one id. `model` is a name for its current version, or NAME@3 for a given one."""
         try:
             with gate.guard("Score", request.headers.get("authorization", "")):
+                listener: _Listener = request.app.state.listener
+                listener.await_request(request)
                 asked = await _read(request)
                 parts = [str(part) for part in (asked.id if isinstance(asked.id, list) else [asked.id])]
                 record: dict[str, object] = dict(asked.features)
                 reply = threads.submit(scoring.score, model, parts, record, asked.reasons)
-                return _json(await asyncio.wrap_future(reply), 200)
+                with listener.answering(request):
+                    return _json(await asyncio.wrap_future(reply), 200)
         except ApiError as error:
             return _json(Failure(error=error.kind, message=str(error)), KINDS[error.kind].http)
 
@@ -109,6 +117,66 @@ def _failures() -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Failure, "description": " ".join(texts)} for status, texts in meanings.items()}
 
 
+class _Connection(socket.socket):
+    listener: "_Listener"
+    ends: tuple[object, object]
+
+    def dismiss(self) -> None:
+        # The event loop sees the end of the stream, and closes it.
+        with suppress(OSError):
+            self.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.listener.forget(self)
+        super().close()
+
+
+class _Listener(socket.socket):
+    """Keeps each connection in a lobby, except while a caller with a token awaits its score.
+
+    Uvicorn times only the silence after a reply: not a handshake, headers, a body or the taking of a reply.
+    Its own limit on connections would refuse the new ones and keep the idle.
+    """
+
+    def __init__(self, bound: socket.socket) -> None:
+        super().__init__(fileno=bound.detach())
+        self.lobby = Lobby(min(_WAITING_CONNECTIONS, raise_open_file_limit() // 4))
+        self._open: dict[tuple[object, object], _Connection] = {}
+        self._making_room = False
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        if self._making_room:
+            # The event loop would accept its whole backlog before it closed a dismissed connection.
+            self._making_room = False
+            raise BlockingIOError
+        accepted, address = super().accept()
+        connection = _Connection(fileno=accepted.detach())
+        connection.listener, connection.ends = self, (address[:2], connection.getsockname()[:2])
+        self._open[connection.ends], self._making_room = connection, self.lobby.full
+        self.lobby.enter(connection, connection.dismiss)
+        return connection, address
+
+    def forget(self, connection: _Connection) -> None:
+        self.lobby.leave(connection)
+        if self._open.get(connection.ends) is connection:
+            del self._open[connection.ends]
+
+    def await_request(self, request: Request) -> None:
+        if connection := self._connection_of(request):
+            self.lobby.enter(connection, connection.dismiss)
+
+    @contextmanager
+    def answering(self, request: Request) -> Iterator[None]:
+        self.lobby.leave(self._connection_of(request))
+        try:
+            yield
+        finally:
+            self.await_request(request)
+
+    def _connection_of(self, request: Request) -> _Connection | None:
+        return self._open.get((request.scope["client"], request.scope["server"]))
+
+
 class WebServer:
     def __init__(self, folder: PartyFolder, address: str, app: FastAPI, grace_seconds: int) -> None:
         config = uvicorn.Config(
@@ -119,6 +187,8 @@ class WebServer:
             # Uvicorn would prefer httptools if it is installed, and that has no limit on headers.
             http="h11",
             ws="none",
+            # Uvicorn would prefer uvloop if it is installed, and that bypasses the listener's `accept`.
+            loop="asyncio",
             log_config=None,
             # Its lines would hold whatever a caller put in a URL.
             access_log=False,
@@ -128,7 +198,8 @@ class WebServer:
         )
         config.load()
         with listening(address) as at:
-            listener = socket.create_server(at, family=socket.AF_INET6 if ":" in at.host else socket.AF_INET)
+            bound = socket.create_server(at, family=socket.AF_INET6 if ":" in at.host else socket.AF_INET)
+        self._listener = app.state.listener = listener = _Listener(bound)
         # Connections inherit this. Without it a reply's body waits 40 ms for its headers to be acknowledged.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"https://{with_port(address, listener.getsockname()[1])}"
@@ -142,3 +213,4 @@ class WebServer:
     def stop(self) -> None:
         self.stop_accepting()
         self._thread.join()
+        self._listener.lobby.close()

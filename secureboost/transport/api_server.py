@@ -9,6 +9,7 @@ from google.protobuf.descriptor import MethodDescriptor
 
 from secureboost.transport import service_pb2 as api
 from secureboost.transport.api_errors import KIND_TRAILER, KINDS, ApiError
+from secureboost.transport.server import request_stream_handler
 
 API = api.DESCRIPTOR.services_by_name["ActiveParty"]
 # gRPC drops a status whose text is past its limit on headers.
@@ -32,27 +33,36 @@ def shape(method: MethodDescriptor) -> str:
 
 def _handler(method: MethodDescriptor, answer: Callable[[Any], Any], guard: Guard) -> Any:
     @contextmanager
-    def guarded(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
+    def guarded(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
         try:
+            # The token comes first, so that nobody waits for a stranger's request or reads it.
             with guard(method.name, str(dict(context.invocation_metadata()).get("authorization", ""))):
-                yield answer(_received(request) if method.client_streaming else request)
+                received = _received(requests)
+                yield answer(received if method.client_streaming else _first(received))
         except ApiError as error:
             context.set_trailing_metadata(((KIND_TRAILER, error.kind),))
             context.abort(KINDS[error.kind].grpc, str(error)[:_MESSAGE_CHARACTERS])
 
-    def reply(request: Any, context: grpc.ServicerContext) -> Any:
-        with guarded(request, context) as response:
+    def reply(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
+        with guarded(requests, context) as response:
             return response
 
-    def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-        with guarded(request, context) as responses:
+    def stream(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
+        with guarded(requests, context) as responses:
             yield from responses
 
-    return getattr(grpc, f"{shape(method)}_rpc_method_handler")(
+    return request_stream_handler(
         stream if method.server_streaming else reply,
+        method.server_streaming,
         getattr(api, method.input_type.name).FromString,
         getattr(api, method.output_type.name).SerializeToString,
     )
+
+
+def _first(requests: Iterator[Any]) -> Any:
+    if (request := next(requests, None)) is None:
+        raise ApiError("cancelled", "The call ended before its request.")
+    return request
 
 
 def _received(requests: Iterator[Any]) -> Iterator[Any]:

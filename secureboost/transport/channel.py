@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from secureboost import limits
 from secureboost.transport.addresses import Address, Proxy
+from secureboost.transport.lobby import REQUEST_SECONDS
 
 Options = list[tuple[str, int | str]]
 
@@ -36,9 +37,9 @@ SERVER_OPTIONS: Options = [
     # Below the clients' ping interval, or the server would drop them for pinging too often.
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     # Only connections with a call are pinged, so the others need an end of their own.
-    ("grpc.max_connection_idle_ms", 300_000),
-    # As long as a client waits. The default would let a stranger hold a connection for two minutes.
-    ("grpc.server_handshake_timeout_ms", 20_000),
+    ("grpc.max_connection_idle_ms", 30_000),
+    # The default would let a stranger hold a connection for two minutes.
+    ("grpc.server_handshake_timeout_ms", int(1000 * REQUEST_SECONDS)),
     # A second service on the same port should fail, not take half of the calls.
     ("grpc.so_reuseport", 0),
 ]

@@ -1,7 +1,7 @@
 """The active party's end: dial a passive party and open a conversation."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import cast
@@ -34,6 +34,11 @@ class Target:
     proxy: Proxy | None
     server_name: str
     credentials: Credentials
+    # For a peer that may show one of several certificates: asks it which, and trusts that one alone.
+    narrow: "Callable[[Target], Target] | None" = None
+
+    def pinned(self) -> "Target":
+        return self.narrow(self) if self.narrow else self
 
     @property
     def first_hop(self) -> Address:
@@ -41,6 +46,10 @@ class Target:
 
 
 def open_channel(target: Target) -> grpc.Channel:
+    try:
+        target = target.pinned()
+    except LinkError as error:
+        raise _unreached(target, f"The first attempt says: {error}") from None
     mine = target.credentials
     tls = grpc.ssl_channel_credentials(mine.trusted, mine.key, mine.chain)
     options = client_options(target.server_name, target.address, target.proxy)
@@ -76,6 +85,10 @@ def _explain(target: Target, error: grpc.Call) -> SecureBoostError:
         return RefusedError(f"{target.name} refused: {details}")
     if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
         return LinkError(f"{target.name} is busy: {details}")
+    return _unreached(target, f"gRPC says: {details}")
+
+
+def _unreached(target: Target, details: str) -> SecureBoostError:
     if "certificate has expired" in details:
         return RefusedError(
             f"the certificate of {target.name} has expired; its operator runs `secureboost renew`"
@@ -83,5 +96,5 @@ def _explain(target: Target, error: grpc.Call) -> SecureBoostError:
     return LinkError(
         f"no connection to {target.name} at {target.address}. Check that its service is running, and that "
         f"each of you trusts the other's identity.pem; `secureboost doctor DIR --peer {target.name}:DATASET` "
-        f"finds the cause. gRPC says: {details}"
+        f"finds the cause. {details}"
     )

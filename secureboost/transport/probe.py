@@ -36,26 +36,51 @@ def tunnel(connection: socket.socket, proxy: Proxy, address: Address) -> None:
     if response.status // 100 != 2:
         advice = {401: "user and password", 403: "allowed hosts and ports", 407: "user and password"}
         raise LinkError(
-            f"the proxy answers {response.status} {response.reason[:80]}. "
+            f"the proxy answers {response.status} {response.reason[:80]!r}. "
             f"Check the {advice.get(response.status, 'address, and that the peer is serving there')}"
         )
 
 
 def shake_hands(connection: socket.socket, identity_file: Path, target: Target) -> ssl.SSLSocket:
+    target = target.pinned()
+    return _secure(connection, identity_file, target, target.credentials.trusted)
+
+
+def shown_certificate(target: Target, identity_file: Path, authorities: bytes | None = None) -> bytes:
+    """The peer's certificate, as DER. With `authorities` it leads to one of them. Its names are unchecked."""
+    with connect(target.first_hop) as connection:
+        if target.proxy:
+            tunnel(connection, target.proxy, target.address)
+        with _secure(connection, identity_file, target, authorities) as secured:
+            return secured.getpeercert(binary_form=True) or b""
+
+
+def untrusted(target: Target, reason: str) -> LinkError:
+    return LinkError(
+        f"it is not trusted ({reason}). Get the present identity.pem of {target.name} "
+        "for `secureboost trust`. If you have it, the address is wrong or a firewall inspects TLS"
+    )
+
+
+def _secure(
+    connection: socket.socket, identity_file: Path, target: Target, trusted: bytes | None
+) -> ssl.SSLSocket:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    # As in gRPC, a pinned certificate needs no issuer.
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    context.load_verify_locations(cadata=target.credentials.trusted.decode())
-    context.load_cert_chain(identity_file)
+    # A pinned certificate is its own proof, and a CA's is held to a stricter rule for names than TLS has.
+    context.check_hostname = False
+    if trusted is None:
+        context.verify_mode = ssl.CERT_NONE
+    else:
+        # As in gRPC, a pinned certificate needs no issuer.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.load_verify_locations(cadata=trusted.decode())
     context.set_alpn_protocols(["h2"])
     with _failing("the handshake fails", "Check that a SecureBoost service has that port"):
+        context.load_cert_chain(identity_file)
         try:
-            return context.wrap_socket(connection, server_hostname=target.server_name)
+            return context.wrap_socket(connection, server_hostname=target.server_name or None)
         except ssl.SSLCertVerificationError as error:
-            raise LinkError(
-                f"it is not trusted ({error.verify_message}). Get the present identity.pem of {target.name} "
-                "for `secureboost trust`. If you have it, the address is wrong or a firewall inspects TLS"
-            ) from None
+            raise untrusted(target, error.verify_message) from None
 
 
 def await_greeting(connection: ssl.SSLSocket) -> None:
@@ -70,5 +95,5 @@ def await_greeting(connection: ssl.SSLSocket) -> None:
 def _failing(what: str, advice: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, HTTPException) as error:
+    except (OSError, HTTPException, UnicodeError) as error:
         raise LinkError(f"{what} ({getattr(error, 'strerror', None) or error}). {advice}") from None

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import Any, cast
 
 import grpc
@@ -16,6 +17,7 @@ from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.addresses import listening
 from secureboost.transport.channel import SERVER_OPTIONS, Credentials
 from secureboost.transport.link import METHOD, PROTOCOL_VERSION, SERVICE, VERSION_HEADER, Link
+from secureboost.transport.lobby import Lobby, raise_open_file_limit
 
 logger = logging.getLogger(__name__)
 
@@ -36,9 +38,12 @@ class Listener:
         mutual: bool = True,
     ) -> None:
         self._credentials, self._current = credentials, credentials()
+        raise_open_file_limit()
+        self._lobby = Lobby(limits.MAX_CONNECTIONS // 2)
         self._server = grpc.server(
             ThreadPoolExecutor(limits.MAX_CONNECTIONS),
             [handler],
+            [_FirstRequests(self._lobby)],
             options=SERVER_OPTIONS,
             maximum_concurrent_rpcs=limits.MAX_CONNECTIONS,
         )
@@ -55,6 +60,7 @@ class Listener:
     def stop(self, grace_seconds: float) -> None:
         self._health.enter_graceful_shutdown()
         self._server.stop(grace_seconds).wait()
+        self._lobby.close()
 
     def _changed(self) -> grpc.ServerCertificateConfiguration | None:
         try:
@@ -66,6 +72,53 @@ class Listener:
             return None
         self._current = latest
         return _configuration(latest)
+
+
+class _FirstRequests(grpc.ServerInterceptor):
+    """A call holds one of the server's threads from its headers on, so it awaits its request in the lobby."""
+
+    def __init__(self, lobby: Lobby) -> None:
+        self._lobby = lobby
+
+    def intercept_service(self, continuation: Callable[[Any], Any], handler_call_details: Any) -> Any:
+        if (handler := continuation(handler_call_details)) is None:
+            return None
+        answer = handler.stream_stream or handler.stream_unary or handler.unary_stream or handler.unary_unary
+        # An active party dials all its peers at once, and may then be busy with one of them.
+        patient = handler_call_details.method == f"/{SERVICE}/{METHOD}"
+
+        def admitted(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
+            with self._lobby.waiting(context.cancel, patient=patient):
+                first = list(islice(requests, 1))
+            yield from first
+            if first:
+                yield from requests
+
+        def behave(requests: Iterator[Any], context: grpc.ServicerContext, *send: Any) -> Any:
+            if handler.request_streaming:
+                return answer(admitted(requests, context), context)
+            # Health checks are open to strangers, who might also never take their answer.
+            with self._lobby.waiting(context.cancel):
+                return answer(_only_request(requests, context), context, *send)
+
+        # A watch of the service's health holds no thread.
+        vars(behave).update(getattr(answer, "__dict__", {}))
+        return request_stream_handler(
+            behave, handler.response_streaming, handler.request_deserializer, handler.response_serializer
+        )
+
+
+def request_stream_handler(behave: Any, streams_replies: bool, parse: Any, serialize: Any) -> Any:
+    """Takes any call's requests as a stream, or gRPC would await a single one before `behave` has a say."""
+    make = grpc.stream_stream_rpc_method_handler if streams_replies else grpc.stream_unary_rpc_method_handler
+    return make(behave, parse, serialize)
+
+
+def _only_request(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
+    try:
+        return next(requests)
+    except (grpc.RpcError, StopIteration):
+        context.abort(grpc.StatusCode.UNIMPLEMENTED, "The call needs one request message.")
 
 
 def _configuration(credentials: Credentials) -> grpc.ServerCertificateConfiguration:
