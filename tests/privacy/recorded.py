@@ -6,14 +6,14 @@ import secrets
 
 import numpy as np
 
+from secureboost.audit.recording import TappedService
 from secureboost.crypto.paillier import words
 from secureboost.crypto.psi import intersect_as_active
 from secureboost.data import frame_table
 from secureboost.options import Compute
 from secureboost.party import trust
 from secureboost.party.folder import PartyFolder
-from secureboost.party.identifiers import digests_of
-from secureboost.report.audit.recording import TappedService
+from secureboost.protocol.alignment import digests_of
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.client import dial
 from tests.parties import Parties, cli
@@ -111,7 +111,13 @@ def without_randomness(monkeypatch):
 def plan_for(frame, dataset, **changes):
     sizes = {"key_bits": 2048, "max_bin": 4, "max_depth": 2, "outputs": 1, "model_rounds": 1}
     align = wire.Align(dataset=dataset, ids=len(frame), peers=1)
-    named = {"run": secrets.token_hex(16), "model": "probe", "mode": "blind", "aliases": ["f1"]}
+    named = {
+        "run": secrets.token_hex(16),
+        "model": "probe",
+        "mode": "blind",
+        "cipher": "paillier",
+        "aliases": ["f1"],
+    }
     return wire.Train(**{"align": align, "summed_rounds": 1, **sizes, **named, **changes})
 
 
