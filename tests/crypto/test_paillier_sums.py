@@ -319,14 +319,13 @@ def test_rows_that_do_not_fit_are_not_encrypted(value, slot, rows):
         holder_of().encrypt(Layout(2048, 4, 1, 1), np.full((rows, 1, 2), value), np.full((rows, 1), slot))
 
 
-def test_a_layout_needs_no_numba_and_a_summer_no_private_key():
+def test_a_layout_needs_no_numba_and_an_aggregator_no_private_key():
     script = """
 import sys
 import secureboost.crypto.paillier.layout
 assert "numba" not in sys.modules
 from secureboost.crypto.paillier import aggregator
 from secureboost.crypto.paillier.native import evaluator
-from secureboost.crypto.paillier.reference import evaluator
 assert "secureboost.crypto.paillier.private" not in sys.modules
 from secureboost.crypto.paillier import key_holder
 assert "secureboost.crypto.paillier.private" in sys.modules

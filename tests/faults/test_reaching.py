@@ -26,7 +26,7 @@ STEPS = ["settings", "name lookup", "TCP", "their certificate", "our certificate
 def doctor(folder=None, *peers):
     printed = io.StringIO()
     with contextlib.redirect_stdout(printed), contextlib.suppress(SecureBoostError):
-        verb.command(folder, list(peers), as_json=True)
+        verb.doctor_command(folder, list(peers), as_json=True)
     return json.loads(printed.getvalue())["checks"]
 
 
@@ -86,8 +86,10 @@ def test_the_doctor_names_the_step_that_fails(world):
     assert [finding["check"] for finding in doctor(world.bank, "telco:d")] == [f"telco: {s}" for s in STEPS]
     assert failure(world) is None
     assert failure(world, "other").startswith("data set: telco refused: it shares no data set named other")
-    with patch("secureboost.transport.client.PROTOCOL_VERSION", "2"):
-        assert failure(world).startswith("protocol: telco does not speak protocol version 2")
+    with patch("secureboost.transport.client.PROTOCOL_VERSION", "99"):
+        assert failure(world).startswith(
+            "protocol: telco speaks protocol version 2, and this party version 99"
+        )
     cli("renew", world.bank)
     assert failure(world).startswith("our certificate: it does not accept")
     cli("renew", world.root / "telco")

@@ -176,8 +176,8 @@ def test_a_fault_in_a_peers_file_is_told_to_its_operator_alone(served, caplog, t
 
 def test_another_protocol_version_is_named(served):
     with (
-        patch("secureboost.transport.client.PROTOCOL_VERSION", "2"),
-        pytest.raises(RefusedError, match="telco does not speak protocol version 2: it speaks version 1"),
+        patch("secureboost.transport.client.PROTOCOL_VERSION", "99"),
+        pytest.raises(RefusedError, match="telco speaks protocol version 2, and this party version 99"),
     ):
         served.fit("--retry-seconds=3600")
 

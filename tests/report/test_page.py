@@ -89,8 +89,8 @@ def test_what_the_parties_learned_agrees_with_their_own_records(reports):
 
 
 def test_classic_mode_is_named_as_showing_nodes(pages):
-    assert "That tells much about the labels" in pages["classes"].read_text()
-    assert "That tells much about the labels" not in pages["binary"].read_text()
+    assert "which tells much about the labels" in pages["classes"].read_text()
+    assert "which tells much about the labels" not in pages["binary"].read_text()
 
 
 def test_the_bytes_add_up(reports):

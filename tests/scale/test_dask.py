@@ -236,10 +236,10 @@ def test_shards_move_to_a_newcomer_and_stay_there():
             self.homes = set()
 
     old, new = Worker(), Worker()
-    assert {pool._house([old], shard) for shard in range(7)} == {old}
-    placed = [pool._house([old, new], shard) for shard in range(7)]
+    assert {pool._worker_for([old], shard) for shard in range(7)} == {old}
+    placed = [pool._worker_for([old, new], shard) for shard in range(7)]
     assert (placed.count(old), placed.count(new)) == (4, 3)
-    assert [pool._house([old, new], shard) for shard in range(7)] == placed
+    assert [pool._worker_for([old, new], shard) for shard in range(7)] == placed
 
 
 def test_the_scaling_pages_commands_give_a_service_its_cluster(tmp_path, monkeypatch):

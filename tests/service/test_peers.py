@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from secureboost.active.connection import dial_all
+from secureboost.active.connection import Connection, dial_all
 from secureboost.active.models.store import ModelStore
 from secureboost.active.scoring.online import Session, open_session
 from secureboost.active.scoring.prediction import peers_of
@@ -156,7 +156,7 @@ def test_a_peer_refuses_a_malformed_question(office, messages, said):
     folder = PartyFolder(office.bank)
     model = ModelStore(folder).load("risk")
     with pytest.raises(RefusedError, match=said), dial_all(folder, office.passive) as links:
-        Session(model, peers_of(model, []), links)
+        Session(model, Connection(folder, peers_of(model, []), links))
         for message in messages:
             links[0].tell(message)
         for _ in messages:

@@ -100,7 +100,7 @@ def test_text_classes_survive_saving(parties, federation, lending):
     assert list(file.prediction) == list(model.classes_[probabilities.argmax(axis=1)])
 
 
-def test_a_foreign_or_missing_share_gives_no_score(parties, federation, lending):
+def test_a_foreign_or_missing_part_gives_no_score(parties, federation, lending):
     pooled, _ = lending.labelled()
     files = []
     for name in "right", "other":
@@ -110,7 +110,7 @@ def test_a_foreign_or_missing_share_gives_no_score(parties, federation, lending)
     with pytest.raises(RefusedError, match=r"right@1: shop .*another training run"):
         parties.predict(own(pooled), "right")
     files[0].unlink()
-    with pytest.raises(RefusedError, match=r"right@1: shop .*no share"):
+    with pytest.raises(RefusedError, match=r"right@1: shop .*no part"):
         parties.predict(own(pooled), "right")
 
 
