@@ -36,7 +36,7 @@ _SALT_BYTES = 32
 # What a party stores in its folder. The user's own files may lie beside these.
 _STORED = re.compile(
     r"party\.toml|identity\.(key|pem)|salt|log\.jsonl|ledger\.sqlite.*|\..*\.lock"
-    r"|(models|shares)/.+/.+|checkpoints/.+\.npz|trusted/.+",
+    r"|(models|shares)/.+/.+|checkpoints/.+\.npz|trusted/.+|tables/.+\.(json|held-back)",
     re.IGNORECASE,
 )
 
@@ -90,9 +90,12 @@ class PartyFolder:
 
     @property
     def tables(self) -> list[Path]:
-        """The files that this party's data sets name."""
-        datasets = self.config.datasets.values()
-        return [self.path / file for each in datasets for file in (each.file, each.opted_out) if file]
+        """The files of this party's data sets and opt-out lists."""
+        config = self.config
+        files = [each.file for each in config.datasets.values()] + [
+            each.file for each in config.opt_out_lists
+        ]
+        return [self.path / file for file in files]
 
     def keeps(self, path: Path) -> bool:
         """Whether this is a party's folder, and needs that path in it, be there a file yet or not."""
