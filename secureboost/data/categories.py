@@ -16,6 +16,8 @@ _FEW_NAMES = 20
 _LEAST_REPEATS = 5
 _LEAST_WORD_FRACTION = 0.05
 _CODE = re.compile(r"-?\d+(\.0+)?[\w ]*")
+# '12, ="12", <0.5, 1.5*, SEK 9.50 or 12 m2. In a short list they are the names of bands.
+_WRAPPED = re.compile(r"""['="~<>]{0,2}-?[\d.,]+(["*]| [a-z]+[23])?|[^\W\d]{2,3} [\d.,]+[.,]\d\d""")
 
 
 def text_column(codes: Int32s, names: Sequence[str | None]) -> TextColumn:
@@ -71,6 +73,8 @@ class Tally:
         counts = self._counts
         total = counts.total()
         looks = {name: look for name in counts if (look := cells.resemblance(name)) is not None}
+        if len(counts) > _FEW_NAMES:
+            looks |= dict.fromkeys(filter(_WRAPPED.fullmatch, counts), "")
         # With many different units they are addresses or postcodes.
         if len(set(looks.values())) > max(3, min(10, len(looks) // 10)):
             looks = {name: look for name, look in looks.items() if look in ("", "date")}

@@ -50,6 +50,10 @@ def test_numbers_in_files_and_requests(column_table, written, expected):
         (["0", "1"] * 100 + ["l"], "line 202, column 'x': 'l'"),
         (["1.5", "2,5"], "line 3, column 'x': '2,5'"),
         (["12 kg", "15 kg", "9 lb"], "line 4, column 'x': '9 lb' is not a number"),
+        *(
+            ([form.format(number) for number in MANY], "not a number")
+            for form in ("'{}", "SEK {}.50", "{} m2")
+        ),
         (["$5", "7"], "one unit throughout"),
         (["5", "(7)"] * 20, r"'\(7\)'"),
         (["6.00%", "6.25%", "unknown"] * 20, "'unknown'"),
@@ -58,7 +62,14 @@ def test_numbers_in_files_and_requests(column_table, written, expected):
             ([form.format(number) for number in (10, 11, 12)] * 20, "dates like 2024-01-31")
             for form in (
                 *("Jan-{}", "{}-Jan", "{} Jan", "31-Jan-{}", "01/{}", "20{}Q1", "Q1 20{}", "{}:30"),
-                *("3. März 20{}", "Mon, {} Jan 2024", "January {}th, 2024", "20{}年1月", "20{}-W05"),
+                *(
+                    "3. März 20{}",
+                    "Mon, {} Jan 2024",
+                    "January {}th, 2024",
+                    "20{}年1月",
+                    "20{}-W05",
+                    "01JAN20{}:00:00:00",
+                ),
             )
         ),
         (["2024-01-31", "2024-02-30"], "line 3"),

@@ -89,8 +89,8 @@ def test_what_the_parties_learned_agrees_with_their_own_records(reports):
 
 
 def test_classic_mode_is_named_as_showing_nodes(pages):
-    assert "That tells much about the labels" in pages["classes"].read_text()
-    assert "That tells much about the labels" not in pages["binary"].read_text()
+    assert "which tells much about the labels" in pages["classes"].read_text()
+    assert "which tells much about the labels" not in pages["binary"].read_text()
 
 
 def test_the_bytes_add_up(reports):
@@ -145,18 +145,18 @@ def test_a_model_without_a_split_and_rows_of_one_class_still_have_a_page(reports
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "suffix", "message"),
     [
-        (["--alone=classes"], "no --peer"),
-        (["--alone=nope"], "no model nope"),
-        (["--out=a.csv"], "end in .html"),
+        (["--alone=classes"], ".html", "no --peer"),
+        (["--alone=nope"], ".html", "no model nope"),
+        ([], ".csv", "end in .html"),
     ],
 )
-def test_a_mistake_is_named_before_a_peer_is_asked(reports, options, message):
+def test_a_mistake_is_named_before_a_peer_is_asked(reports, options, suffix, message):
     log = reports.parties.root / "telco" / "log.jsonl"
     before = log.read_text()
     with pytest.raises(InputError, match=message):
-        reports.report("binary", *options)
+        reports.report("binary", *options, suffix=suffix)
     assert log.read_text() == before
 
 
