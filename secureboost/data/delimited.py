@@ -68,7 +68,9 @@ class _DelimitedFile:
             while line := text.readline(_LINE_CHARACTERS):
                 count += 1
                 if len(line) == _LINE_CHARACTERS:
-                    raise InputError(f"{self._name}, line {count}: too long for a table. Check its format.")
+                    raise InputError(
+                        f"{self._name}, line {count}: too long for a table. Check the file's format."
+                    )
                 yield line.removeprefix("\ufeff") if count == 1 else line
         except LookupError as error:
             raise InputError(f"{self._encoding!r} is no text encoding. Try --encoding cp1252.") from error

@@ -16,7 +16,9 @@ def frame_table(frame: Any, id_columns: Sequence[str], name: str) -> Table:
     """A table with a copy of the frame's content. A pandas frame may have its ids in a named index."""
     is_pandas = hasattr(frame, "iloc") and hasattr(frame, "columns")
     if not (is_pandas or (hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "schema"))):
-        raise InputError(f"{name} is a {type(frame).__name__}. Pass a pandas, Polars or Arrow frame.")
+        raise InputError(
+            f"{name} is a {type(frame).__name__}. Pass a pandas, Polars or Arrow frame with its ids."
+        )
     check_size(name, *getattr(frame, "shape", ()))
     header, columns = _pandas_columns(frame, id_columns) if is_pandas else _arrow_columns(frame)
     batches = [columns] if columns else []

@@ -24,7 +24,9 @@ _HARMLESS = r"^ *[-+](?:[0-9 ().,-]*|[0-9.]+[eE][-+]?[0-9]+)$"
 
 def check_suffix(path: Path) -> None:
     if path.suffix.lower() in (*WORKBOOK_SUFFIXES, ".gz"):
-        raise InputError(f"{path}: results are written as .csv, .tsv or .parquet. Choose one of these.")
+        raise InputError(
+            f"{path}: results are written as .csv, .tsv or .parquet. Choose one of these suffixes."
+        )
 
 
 def copy_to_parquet(path: Path, table: Table) -> None:
