@@ -1,0 +1,54 @@
+"""Division and tournaments, written on `Arithmetic`. Sizes choose how they work, but never their results."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from secureboost.crypto.mpc.arithmetic import Arithmetic
+from secureboost.crypto.mpc.shared import Bits, Shared, concatenate
+
+# A step may make this many comparisons where fewer would do, if that saves round trips.
+_SPARE_COMPARISONS = 128
+
+Beats = Callable[[list[Shared], list[Shared]], Bits]
+
+
+def divide(mpc: Arithmetic, numerator: Shared, denominator: Shared, bits: int) -> Shared:
+    """`numerator // denominator`, rounded down. The denominator is positive and the quotient fits in `bits`.
+
+    This is long division. Each digit comes from comparing the remainder with all multiples of the denominator.
+    """
+    shape = np.broadcast_shapes(numerator.shape, denominator.shape)
+    digit_bits = max(1, (_SPARE_COMPARISONS // max(1, int(np.prod(shape)))).bit_length() - 1)
+    width = denominator.bits + bits
+    divisor = mpc.extend(denominator, width)[..., None]
+    # Adding 2**(bits - 1) to the quotient makes it positive.
+    remainder = mpc.extend(numerator, width)[..., None] + divisor * (1 << bits - 1)
+    quotient = mpc.constant(np.full(shape, -(1 << bits - 1)), bits + 1)
+    for top in range(bits, 0, -digit_bits):
+        place = max(0, top - digit_bits)
+        remainder, divisor = remainder.narrow(denominator.bits + top), divisor.narrow(denominator.bits + top)
+        step = divisor * (1 << place)
+        reached = ~mpc.is_negative(remainder - step * np.arange(1, 1 << top - place))
+        taken, counted = mpc.select_each(reached, [step, mpc.constant(1, bits + 1 - place)], [0, 0])
+        remainder, quotient = remainder - taken.sum(-1, keepdims=True), quotient + (counted.sum(-1) << place)
+    if mpc.is_clear and (mpc.is_negative(remainder) ^ ~mpc.less(remainder, divisor)).words.low.any():
+        raise OverflowError(f"A denominator is not positive, or a quotient does not fit in {bits} bits.")
+    return quotient.narrow(bits)
+
+
+def tournament(mpc: Arithmetic, fields: Sequence[Shared], beats: Beats) -> list[Shared]:
+    """The fields of the best entry along the last axis. Of equals, the first wins.
+
+    `beats(later, earlier)` gets two lists of fields and says where the later entry is strictly better.
+    """
+    shape = np.broadcast_shapes(*(field.shape for field in fields))
+    entries = [field.broadcast_to(shape) for field in fields]
+    while (count := entries[0].shape[-1]) > 1:
+        paired = count - count % 2
+        earlier, later = ([field[..., first:paired:2] for field in entries] for first in (0, 1))
+        winners = mpc.select_each(beats(later, earlier), later, earlier)
+        entries = [
+            concatenate([won, field[..., paired:]], -1) for won, field in zip(winners, entries, strict=True)
+        ]
+    return [field[..., 0] for field in entries]
