@@ -1,7 +1,8 @@
 """What the owner and the sender both work out: the seed, and how long messages are cut into frames."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from secureboost.errors import ProtocolError
 
 # Works word by word. It is applied a frame at a time, so that long vectors are never copied whole.
 Encode = Callable[[UInt64s], UInt64s]
+# `map`, or a thread pool's: tasks are drawn in the caller's thread, and results come in order.
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 CELLS_PER_FRAME = 128
 VECTORS_PER_FRAME = 8

@@ -2,8 +2,8 @@
 
 import math
 
-# With modulus 2^64, ternary secrets and this noise, the Security Guidelines for Implementing Homomorphic
-# Encryption (Bossuat et al., 2024) give 128 bits of security up to a modulus of 106 bits.
+# With ternary secrets and this noise, the Homomorphic Encryption Standard (2018) gives 128 bits of security
+# up to a modulus of 109 bits, and its successor (Bossuat et al., 2024) up to 106. The modulus here has 64.
 DEGREE = 4096
 # Noise is the number of heads among this many coins, less half of it: its deviation is 3.24.
 COINS = 42

@@ -1,13 +1,16 @@
 """The party without the bins. It receives their digest once, and afterwards only sends."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from operator import call
 
 import numpy as np
 
 from secureboost.arrays import Int32s, UInt64s
 from secureboost.crypto.channel import Channel
 from secureboost.crypto.lattice import messages, ring, sampling
+from secureboost.crypto.lattice.messages import Encode, Map
 from secureboost.crypto.lattice.parameters import DEGREE, MESSAGE_LIMB_BITS
 from secureboost.errors import InputError
 
@@ -16,9 +19,9 @@ CELLS_IN_MEMORY = 1 << 13
 
 
 class Sender:
-    def __init__(self, channel: Channel, rows: int, bin_counts: Int32s) -> None:
+    def __init__(self, channel: Channel, rows: int, bin_counts: Int32s, run: Map = map) -> None:
         messages.check_size(rows, bin_counts)
-        self._channel, self._rows, self._bin_counts = channel, rows, bin_counts
+        self._channel, self._rows, self._bin_counts, self._run = channel, rows, bin_counts, run
         seed = messages.agree_on_seed(channel, is_owner=False)
         self._public = np.empty(
             (messages.block_count(rows), 1, 64 // MESSAGE_LIMB_BITS, ring.HALF), np.complex128
@@ -33,22 +36,27 @@ class Sender:
         )
         self._digest = (_in_memory if cells <= CELLS_IN_MEMORY else _on_disk)(frames, cells)
 
-    def sum(self, own: UInt64s, features: Int32s, encode: messages.Encode) -> UInt64s:
-        """This party's noisy share, (vectors, cells), of the sums of `encode(own)` plus the owner's vectors."""
+    def sum(self, own: UInt64s, features: Int32s, encode: Encode) -> UInt64s:
+        """This party's noisy share, (vectors, cells), of the sums of both parties' encoded vectors."""
         cells = messages.cells_of(self._bin_counts, features)
         shares = np.empty((len(own), len(cells)), np.uint64)
-        for group in messages.slices(len(own), messages.VECTORS_PER_FRAME):
-            vectors = own[group]
-            secrets = sampling.signs(sampling.fresh_secrets(len(vectors)))
-            spectra = ring.spectra(secrets)[:, None]
-            for blocks in messages.frame_blocks(self._rows, len(vectors)):
-                self._channel.send(self._encrypt(vectors, encode, spectra, blocks))
+
+        def fill_in(group: slice, secrets: sampling.Int8s) -> None:
             shares[group] = -ring.inner_products(self._digest, cells, secrets).T
+
+        def tasks() -> Iterator[Callable[[], bytes | None]]:
+            for group in messages.slices(len(own), messages.VECTORS_PER_FRAME):
+                secrets = sampling.signs(sampling.fresh_secrets(len(own[group])))
+                spectra = ring.spectra(secrets)[:, None]
+                for blocks in messages.frame_blocks(self._rows, len(secrets)):
+                    yield partial(self._encrypt, own[group], encode, spectra, blocks)
+                yield partial(fill_in, group, secrets)
+
+        for frame in filter(None, self._run(call, tasks())):
+            self._channel.send(frame)
         return shares
 
-    def _encrypt(
-        self, vectors: UInt64s, encode: messages.Encode, secrets: ring.Spectra, blocks: range
-    ) -> bytes:
+    def _encrypt(self, vectors: UInt64s, encode: Encode, secrets: ring.Spectra, blocks: range) -> bytes:
         """These blocks of A0 s + e0 and A s + e + x."""
         rows, columns = messages.rows_in(blocks, self._rows)
         frame = sampling.fresh_noise(len(vectors) * len(blocks)).astype(np.uint64).reshape(len(vectors), -1)

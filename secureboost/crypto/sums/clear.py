@@ -20,7 +20,7 @@ class ClearSums:
         words = self._mpc.to_words(vectors)
         if vectors.bits + self._table.rows.bit_length() > 64:
             tops = self._histograms.sum((words.view(np.int64) >> 32).view(np.uint64), features)
-            check_estimate(tops.view(np.int64) * 2.0**32, 64)
+            check_estimate(np.ldexp(tops.view(np.int64), 32), 64)
         return self._mpc.from_words(self._histograms.sum(words, features), vectors.bits)
 
     def close(self) -> None:
