@@ -20,11 +20,16 @@ BLOCK_BYTES = 16
 _BLAKE2B = int(ffi.cast("uintptr_t", ffi.addressof(lib, "crypto_generichash_blake2b_salt_personal")))
 
 
+def block_cipher(key: bytes) -> CipherContext:
+    """AES-128 on each 16 bytes alone."""
+    return Cipher(algorithms.AES(key), modes.ECB()).encryptor()
+
+
 class Permutation:
     """AES-128 under one key, applied to each 16 bytes of an array. One thread at a time."""
 
     def __init__(self, key: bytes) -> None:
-        self._cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()
+        self._cipher = block_cipher(key)
 
     def __call__(self, blocks: UInt64s) -> UInt64s:
         # The library wants room for one block more than it writes.

@@ -7,12 +7,14 @@ docs/arithmetic.md gives the constructions and the argument for their privacy.
 from secureboost.crypto.mpc.algorithms import divide, tournament
 from secureboost.crypto.mpc.arithmetic import Arithmetic, Opening
 from secureboost.crypto.mpc.clear import clear_twin
+from secureboost.crypto.mpc.parties import SEED_BYTES, connect_active, connect_passive
 from secureboost.crypto.mpc.shared import ACTIVE, MAX_BITS, WORD_BITS, Bits, Shared, concatenate, stack
 from secureboost.crypto.mpc.switch import Switch
 
 __all__ = [
     "ACTIVE",
     "MAX_BITS",
+    "SEED_BYTES",
     "WORD_BITS",
     "Arithmetic",
     "Bits",
@@ -21,6 +23,8 @@ __all__ = [
     "Switch",
     "clear_twin",
     "concatenate",
+    "connect_active",
+    "connect_passive",
     "divide",
     "stack",
     "tournament",

@@ -49,6 +49,7 @@ class Arithmetic:
         self.observers: list[Callable[[Opening], None]] = []
         self._parties, self._pair, self._role = parties, parties.pair(peer), parties.role
         self._holder = peer if parties.count > 2 else None
+        self._stands_by = not (parties.plays(ACTIVE) or parties.plays(peer))
 
     @property
     def is_clear(self) -> bool:
@@ -208,8 +209,10 @@ class Arithmetic:
     def lookup(self, index: Shared, tables: Sequence[NDArray[Any]], bits: Sequence[int]) -> list[Shared]:
         """`table[index]` for each public table, all of one length, with entries of so many bits."""
         words = [exact_words(table, size) for table, size in zip(tables, bits, strict=True)]
-        if any(table.shape != (len(tables[0]),) for table in words):
-            raise ValueError("Tables must be flat and of one length.")
+        if any(table.shape != (len(tables[0]),) for table in words) or max(bits) > WORD_BITS:
+            raise ValueError(
+                f"Tables must be flat and of one length, with at most {WORD_BITS} bits an entry."
+            )
         found = self._pair.lookup(self._index(index, len(tables[0])), words, [size + 1 for size in bits])
         return [self._shared(entry, size, index.shape) for entry, size in zip(found, bits, strict=True)]
 
@@ -232,7 +235,7 @@ class Arithmetic:
     def _own(self, x: SharedArray) -> Words:
         if x.holder not in (None, self.peer):
             raise ValueError("This value is held by another pair. Make it common first.")
-        return x.words
+        return Words.zeros(x.shape, x.width) if self._stands_by else x.words
 
     def _flat(self, x: SharedArray) -> Words:
         return self._own(x).reshape(-1)

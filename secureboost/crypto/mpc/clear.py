@@ -16,7 +16,7 @@ def clear_twin(parties: int = 2) -> Arithmetic:
     return Arithmetic(_ClearParties(parties))
 
 
-class _ClearPrimitives:
+class ClearPrimitives:
     def extend(self, x: Words, width: int, to: int) -> Words:
         return x.stored(to)
 
@@ -76,8 +76,8 @@ class _ClearParties:
     def plays(self, party: int) -> bool:
         return True
 
-    def pair(self, peer: int) -> _ClearPrimitives:
-        return _ClearPrimitives()
+    def pair(self, peer: int) -> ClearPrimitives:
+        return ClearPrimitives()
 
     def reshare(self, x: Words, width: int, holder: int) -> Words:
         return x

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from secureboost.arrays import Bools, Float64s, UInt64s
+from secureboost.arrays import Bools, Float64s, UInt8s, UInt64s
 from secureboost.compiled import compiled
 
 Shape = tuple[int, ...]
@@ -29,7 +29,11 @@ class Words:
 
     @staticmethod
     def of(values: Integers, width: int) -> "Words":
-        array = np.asarray(values, object if isinstance(values, int) else None)
+        if isinstance(values, int):
+            return Words(
+                np.uint64(values & _FULL), np.uint64(values >> LIMB & _FULL) if width > LIMB else None
+            )
+        array = np.asarray(values)
         if array.dtype == object:
             low = np.asarray(array & _FULL, np.uint64)
             return Words(low, np.asarray(array >> LIMB & _FULL, np.uint64) if width > LIMB else None)
@@ -69,6 +73,18 @@ class Words:
 
     def broadcast_to(self, shape: Shape) -> "Words":
         return self if shape == self.shape else self.map(lambda limb: np.broadcast_to(limb, shape))
+
+    def limbs(self) -> UInt64s:
+        """A new array (limbs, ...)."""
+        return np.array([self.low] if self.high is None else [self.low, self.high])
+
+    def lines(self) -> UInt64s:
+        """A new array (elements, limbs)."""
+        return np.ascontiguousarray(self.limbs().reshape(self.capacity // LIMB, self.low.size).T)
+
+    def digits(self, count: int) -> UInt8s:
+        """The low `count` bits, as (elements, count)."""
+        return np.unpackbits(self.lines().view(np.uint8), axis=1, count=count, bitorder="little")
 
     def stored(self, width: int) -> "Words":
         """The same signed integers in the limbs that a ring of `width` bits takes."""

@@ -35,10 +35,14 @@ class PadReceiver:
 
     def choose(self, choices: Bools, blocks: UInt8s) -> tuple[bytes, UInt64s]:
         """The corrections to send, and block `blocks[i]` of each chosen pad, as (n, 2)."""
-        corrections, rows = self._extension.extend(-choices.astype(np.uint32)[None])
+        corrections, rows = self.correlated(choices)
         first, self._done = self._done, self._done + len(choices)
-        inner = self._permute(_as_blocks(np.ascontiguousarray(rows), np.zeros((1, 2), np.uint64)))
-        return corrections.tobytes(), _finish_hash(self._permute, inner, first, blocks)[0]
+        return corrections, _finish_hash(self._permute, self._permute(rows[None]), first, blocks)[0]
+
+    def correlated(self, choices: Bools) -> tuple[bytes, UInt64s]:
+        """The corrections to send, and the rows before hashing, as (n, 2)."""
+        corrections, rows = self._extension.extend(-choices.astype(np.uint32)[None])
+        return corrections.tobytes(), _as_blocks(np.ascontiguousarray(rows), np.zeros((1, 2), np.uint64))[0]
 
 
 class PadSender:
@@ -54,13 +58,16 @@ class PadSender:
 
     def offer(self, corrections: UInt32s, blocks: int) -> Iterator[UInt64s]:
         """The first `blocks` blocks of both pads of each OT, one by one, as (2, n, 2)."""
-        rows = self._extension.extend(corrections[None])
         first, self._done = self._done, self._done + len(corrections)
-        inner = self._permute(_as_blocks(rows, self._offsets))
+        inner = self._permute(self.correlated(corrections))
         return (
             _finish_hash(self._permute, inner, first, np.full(len(corrections), block, np.uint8))
             for block in range(blocks)
         )
+
+    def correlated(self, corrections: UInt32s) -> UInt64s:
+        """The rows of both choices before hashing, as (2, n, 2). They differ by the same secret throughout."""
+        return _as_blocks(self._extension.extend(corrections[None]), self._offsets)
 
 
 def _finish_hash(permute: Permutation, inner: UInt64s, first: int, blocks: UInt8s) -> UInt64s:

@@ -1,0 +1,211 @@
+"""Loops over OTs. They write and read streams of fields of any width, packed into words with one to spare.
+
+An OT's pads are a line of words. `flips` is the XOR of the receiver's real and random choices, so the pad of
+real choice c is pad number `c ^ flip`. Integers are (limbs, ...), and take a second word of pad above 64 bits.
+"""
+
+import numpy as np
+
+from secureboost.arrays import Int64s, UInt8s, UInt64s
+from secureboost.compiled import compiled
+
+_ONE = np.uint64(1)
+_ZERO = np.uint64(0)
+_ONES = np.uint64(2**64 - 1)
+# Element j marks the places in a word whose number has bit j set.
+_PLACES = np.array([sum(1 << place for place in range(64) if place >> j & 1) for j in range(6)], np.uint64)
+
+
+@compiled
+def _write(stream: UInt64s, position: int, value: np.uint64, width: int) -> None:
+    word, used = np.uint64(position >> 6), np.uint64(position & 63)
+    value &= _ONES >> np.uint64(64 - width)
+    stream[word] |= value << used
+    stream[word + _ONE] = value >> _ONE >> (np.uint64(63) - used)
+
+
+@compiled
+def _read(stream: UInt64s, position: int) -> np.uint64:
+    """The next 64 bits."""
+    word, used = np.uint64(position >> 6), np.uint64(position & 63)
+    return np.uint64(stream[word] >> used | stream[word + _ONE] << _ONE << (np.uint64(63) - used))
+
+
+@compiled
+def offer_products(
+    zero: UInt64s, one: UInt64s, values: UInt64s, tops: UInt64s, widths: Int64s, bits: int, stream: UInt64s
+) -> None:
+    """Write `value + zero - one` for each bit of the receiver's factor, without what its weight shifts out."""
+    position, last = 0, len(values) - 1
+    for row in range(values.shape[1]):
+        word = 0
+        for column in range(len(widths)):
+            width = widths[column]
+            low, high = tops[0, row, column], tops[last, row, column]
+            for bit in range(bits - 1, -1, -1):
+                ot = np.uint64(row * bits + bit)
+                first, second = zero[ot, np.uint64(word)], one[ot, np.uint64(word)]
+                total = low + first
+                if width - bit <= 64:
+                    _write(stream, position, total - second, width - bit)
+                else:
+                    upper = high + zero[ot, np.uint64(word + 1)] - one[ot, np.uint64(word + 1)]
+                    upper += np.uint64(total < first) - np.uint64(total < second)
+                    _write(stream, position, total - second, 64)
+                    _write(stream, position + 64, upper, width - bit - 64)
+                position += width - bit
+                low, high = values[0, row, column], values[last, row, column]
+            word += 1 + (width > 64)
+
+
+@compiled
+def sum_offered(
+    zero: UInt64s, flips: UInt8s, values: UInt64s, tops: UInt64s, widths: Int64s, bits: int, out: UInt64s
+) -> None:
+    """The sender's share of a bit times a value is `value + zero` after a flip, and `-zero` otherwise."""
+    last = len(values) - 1
+    for row in range(values.shape[1]):
+        word = 0
+        for column in range(len(widths)):
+            wide = widths[column] > 64
+            low, high = tops[0, row, column], tops[last, row, column]
+            sum_low = sum_high = _ZERO
+            for bit in range(bits - 1, -1, -1):
+                ot = np.uint64(row * bits + bit)
+                flipped, pad = _ZERO - np.uint64(flips[ot]), zero[ot, np.uint64(word)]
+                term_low, term_high = pad + (low & flipped), _ZERO
+                if wide:
+                    term_high = zero[ot, np.uint64(word + 1)] + (high & flipped) + np.uint64(term_low < pad)
+                sum_low, sum_high = _double_and_add(sum_low, sum_high, term_low, term_high, ~flipped)
+                low, high = values[0, row, column], values[last, row, column]
+            out[last, row, column] = sum_high
+            out[0, row, column] = sum_low
+            word += 1 + wide
+
+
+@compiled
+def sum_chosen(
+    pads: UInt64s, randoms: UInt8s, flips: UInt8s, stream: UInt64s, widths: Int64s, bits: int, out: UInt64s
+) -> None:
+    """The receiver's share is its pad, plus the offer if its random choice was 1, and negated after a flip."""
+    position, last = 0, len(out) - 1
+    for row in range(out.shape[1]):
+        word = 0
+        for column in range(len(widths)):
+            width = widths[column]
+            sum_low = sum_high = _ZERO
+            for bit in range(bits - 1, -1, -1):
+                ot = np.uint64(row * bits + bit)
+                taken, pad = _ZERO - np.uint64(randoms[ot]), pads[ot, np.uint64(word)]
+                term_low, term_high = pad + (_read(stream, position) & taken), _ZERO
+                if width - bit > 64:
+                    term_high = pads[ot, np.uint64(word + 1)] + (_read(stream, position + 64) & taken)
+                    term_high += np.uint64(term_low < pad)
+                negated = _ZERO - np.uint64(flips[ot])
+                sum_low, sum_high = _double_and_add(sum_low, sum_high, term_low, term_high, negated)
+                position += width - bit
+            out[last, row, column] = sum_high
+            out[0, row, column] = sum_low
+            word += 1 + (width > 64)
+
+
+@compiled
+def _double_and_add(
+    low: np.uint64, high: np.uint64, term_low: np.uint64, term_high: np.uint64, negated: np.uint64
+) -> tuple[np.uint64, np.uint64]:
+    """Horner's rule on 128 bits. `negated` is all ones to subtract, and nothing branches on it."""
+    doubled = low << _ONE | negated & _ONE
+    total = doubled + (term_low ^ negated)
+    return total, (high << _ONE | low >> np.uint64(63)) + (term_high ^ negated) + np.uint64(total < doubled)
+
+
+@compiled
+def offer_digits(
+    zero: UInt64s, one: UInt64s, flips: UInt8s, own: UInt8s, digit_bits: int, stream: UInt64s, out: UInt64s
+) -> None:
+    """For each digit of the bits `own` (n, width), a masked table over the digit that the receiver may add.
+
+    The table's first half says whether the sum carries, and its second whether it is all ones. The sender's
+    shares of the two go to `out` (n, digits, 2). They are entry 0 under its mask, so that entry is sent as 0.
+    """
+    position, width = 0, own.shape[1]
+    for row in range(len(own)):
+        for digit in range(out.shape[1]):
+            first = digit * digit_bits
+            bits = min(digit_bits, width - first)
+            mask = complement = _ZERO
+            for bit in range(bits):
+                ot = np.uint64(row * width + first + bit)
+                from_one = _PLACES[bit] ^ (_ZERO - np.uint64(flips[ot]))
+                mask ^= zero[ot, 0] & ~from_one | one[ot, 0] & from_one
+                complement |= np.uint64(own[row, np.uint64(first + bit)] ^ 1) << np.uint64(bit)
+            size = _ONE << np.uint64(bits)
+            half = (_ONE << size) - _ONE
+            table = (half << _ONE << complement & half | _ONE << complement << size) ^ mask
+            carries, passes = table & _ONE, table >> size & _ONE
+            out[row, digit, 0], out[row, digit, 1] = carries, passes
+            _write(stream, position, table ^ carries * half ^ passes * half << size, 2 << bits)
+            position += 2 << bits
+
+
+@compiled
+def choose_digits(pads: UInt64s, own: UInt8s, digit_bits: int, stream: UInt64s, out: UInt64s) -> None:
+    position, width = 0, own.shape[1]
+    for row in range(len(own)):
+        for digit in range(out.shape[1]):
+            first = digit * digit_bits
+            bits = min(digit_bits, width - first)
+            table, entry = _read(stream, position), _ZERO
+            for bit in range(bits):
+                table ^= pads[np.uint64(row * width + first + bit), 0]
+                entry |= np.uint64(own[row, np.uint64(first + bit)]) << np.uint64(bit)
+            out[row, digit, 0] = table >> entry & _ONE
+            out[row, digit, 1] = table >> entry >> np.uint64(1 << bits) & _ONE
+            position += 2 << bits
+
+
+@compiled
+def entry_keys(zero: UInt64s, one: UInt64s, flips: UInt8s, keys: UInt64s) -> None:
+    """`keys[row, entry]` is the XOR of the pads that the entry's bits choose. `flips` is (n, bits)."""
+    bits = flips.shape[1]
+    for row in range(len(keys)):
+        for half in range(2):
+            key = _ZERO
+            for bit in range(bits):
+                ot = row * bits + bit
+                key ^= zero[ot, half] ^ (zero[ot, half] ^ one[ot, half]) * np.uint64(flips[row, bit])
+            keys[row, 0, half] = key
+        for bit in range(bits):
+            ot = row * bits + bit
+            low, high = zero[ot, 0] ^ one[ot, 0], zero[ot, 1] ^ one[ot, 1]
+            for entry in range(1 << bit):
+                at = np.uint64(entry + (1 << bit))
+                keys[row, at, 0], keys[row, at, 1] = keys[row, entry, 0] ^ low, keys[row, entry, 1] ^ high
+
+
+@compiled
+def offer_entries(
+    pads: UInt64s, own: UInt64s, table: UInt64s, widths: Int64s, shares: UInt64s, stream: UInt64s
+) -> None:
+    """Write `(table[own + entry] - share) ^ pad` for every entry of a table (entries, columns) of words."""
+    position, size = 0, len(table)
+    for row in range(len(own)):
+        for entry in range(size):
+            line, pad = own[row] + np.uint64(entry) & np.uint64(size - 1), np.uint64(row * size + entry)
+            for column in range(len(widths)):
+                value = table[line, column] - shares[row, column]
+                _write(stream, position, value ^ pads[pad, column], widths[column])
+                position += widths[column]
+
+
+@compiled
+def choose_entries(pads: UInt64s, own: UInt64s, size: int, widths: Int64s, stream: UInt64s) -> None:
+    """Turn the pads of the chosen entries into the entries."""
+    entry_bits = 0
+    for width in widths:
+        entry_bits += width
+    for row in range(len(own)):
+        position = (row * size + np.int64(own[row] & np.uint64(size - 1))) * entry_bits
+        for column in range(len(widths)):
+            pads[row, column] ^= _read(stream, position)
+            position += widths[column]

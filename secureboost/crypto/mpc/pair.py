@@ -1,0 +1,202 @@
+"""Exact arithmetic between two parties, after Rathee and others, "CrypTFlow2" (2020) and "SIRNN" (2021).
+
+Widening and multiplying rest on one identity. Add 2**(width - 2) to a value, so that its top bit is clear.
+If s and t are then its shares read as signed integers, and a and b their top bits, it is exactly
+`s + t + 2**width * a * b`.
+
+Where one party would choose and the other offer, each takes either role for half of the elements.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from secureboost.arrays import Bools, UInt8s, UInt64s
+from secureboost.crypto.mpc import transfers
+from secureboost.crypto.mpc.backend import PrivateMask
+from secureboost.crypto.mpc.link import Link
+from secureboost.crypto.mpc.words import Words
+
+# Two tables of 2**5 bits fill a word of pad. Shorter digits send less, and need more ANDs to be joined.
+_DIGIT_BITS = (4, 5)
+
+
+class Pair:
+    """`backend.Primitives` gives the meaning of each method."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def extend(self, x: Words, width: int, to: int) -> Words:
+        own, top = self._lift(x, width, to)
+        wraps = self._joint_product(top, to - width).stored(to) << width
+        return own + wraps - self._constant(1 << width - 2, to)
+
+    def multiply(self, x: Words, width: int, y: Words, to: int) -> Words:
+        width, y = min(width, to), y.stored(to)
+        own, top = self._lift(x, width, to)
+        # The peer's top bit has a negative weight, and carries the term 2**width * a * b * y as well.
+        chosen, offered = self._products(own.digits(width), y, _negate(y, ~top[:, None]), to)
+        return (own - Words.of(1 << width - 2, to))[:, None] * y + chosen + offered
+
+    def square(self, x: Words, width: int, to: int) -> Words:
+        width = min(width, to)
+        own, top = self._lift(x, width, to)
+        choosing, offering = self._halves(len(top))
+        s, t = own[choosing], own[offering] - Words.of(1 << width - 2, to)
+        # (s + t + 2**width * a * b)**2. All but a * b * s can ride on the bits of s.
+        tops = _negate(t << 1, ~top[offering]) + Words.of(2 << width, to).where(top[offering])
+        chosen, offered = self._products(s.digits(width), (t << 1)[:, None], tops[:, None], to)
+        s_side, t_side = s * s + chosen[:, 0], t * t + offered[:, 0]
+        if to > width + 1:
+            carried = s.where(top[choosing])[:, None]
+            chosen, offered = self._products(top[offering, None], carried, carried, to - width - 1)
+            s_side += offered[:, 0].stored(to) << width + 1
+            t_side += chosen[:, 0].stored(to) << width + 1
+        return Words.join([s_side, t_side], self._rejoin)
+
+    def multiply_private(self, by_active: bool, x: Words, bits: int, y: Words, to: int) -> Words:
+        bits, y = min(bits, to), y.stored(to)
+        if by_active == self._link.leads:
+            return x.stored(to)[:, None] * y + self._products(x.digits(bits), y[:0], y[:0], to)[0]
+        return self._products(x[:0].digits(bits), y, -y, to)[1]
+
+    def truncate(self, x: Words, shift: int, to: int) -> Words:
+        return (x >> shift).stored(to) + self.to_integer(self._carries(x, shift)[0], to)
+
+    def round_noisy(self, x: Words, shift: int, to: int) -> Words:
+        top = x.bit(shift - 1)
+        return (x >> shift) + Words.of(top, to) - self._joint_product(top, to)
+
+    def top_bit(self, x: Words, width: int) -> Bools:
+        return x.bit(width - 1) ^ self._carries(x, width - 1)[0] if width > 1 else x.bit(0)
+
+    def is_zero(self, x: Words, width: int) -> Bools:
+        return self._carries(x - self._constant(1, x.capacity), width)[1]
+
+    def both(self, first: Bools, second: Bools) -> Bools:
+        return np.asarray(
+            self._conjoin(first.astype(np.uint64), second.astype(np.uint64)[:, None])[:, 0] == 1
+        )
+
+    def to_integer(self, bits: Bools, to: int) -> Words:
+        return Words.of(bits, to) - (self._joint_product(bits, to - 1).stored(to) << 1)
+
+    def mask(self, bits: Bools, values: Sequence[Words], widths: Sequence[int]) -> list[Words]:
+        widest, counts = max(widths), [value.shape[1] for value in values]
+        joined = Words.join(
+            [value.stored(widest) for value in values], lambda limbs: np.concatenate(limbs, 1)
+        )
+        signed = _negate(joined, bits[:, None]).limbs()
+        columns = [width for width, count in zip(widths, counts, strict=True) for _ in range(count)]
+        chosen, offered = transfers.products(
+            self._link, bits.view(np.uint8)[:, None], signed, signed, columns
+        )
+        masked = joined.where(bits[:, None]) + Words(*chosen) + Words(*offered)
+        ends = np.cumsum(counts).tolist()
+        return [masked[:, end - count : end] for end, count in zip(ends, counts, strict=True)]
+
+    def private_mask(self, active_bits: Bools, passive_bits: Bools) -> PrivateMask:
+        link = self._link
+        own, other = (active_bits, passive_bits) if link.leads else (passive_bits, active_bits)
+        drawn = [
+            (rows, link.draw(len(other[rows]), own[rows]))
+            for rows in transfers.batches(max(len(own), len(other)), 1, 1)
+        ]
+
+        def apply(first: Words, second: Words, width: int) -> tuple[Words, Words]:
+            kept, sent = (first, second) if link.leads else (second, first)
+            values, widths = sent.limbs(), [width] * sent.shape[1]
+            chosen, offered = np.empty((len(values), *kept.shape), np.uint64), np.empty_like(values)
+            for rows, ots in drawn:
+                some = values[:, rows]
+                chosen[:, rows], offered[:, rows] = transfers.carry(link, *ots, 1, some, some, widths)
+            kept, sent = kept.where(own[:, None]) + Words(*chosen), Words(*offered)
+            return (kept, sent) if link.leads else (sent, kept)
+
+        return apply
+
+    def lookup(self, index: UInt64s, tables: Sequence[Words], widths: Sequence[int]) -> list[Words]:
+        size = tables[0].shape[0]
+        table = np.zeros((_ring_size(size), len(tables)), np.uint64)
+        table[:size] = np.stack([column.low for column in tables], 1)
+        choices, own = (index[half].copy() for half in self._halves(len(index)))
+        found = self._rejoin(transfers.table_entries(self._link, choices, own, table, np.array(widths)))
+        return [Words(column) for column in found.T]
+
+    def one_hot(self, index: UInt64s, size: int) -> Bools:
+        """One party marks its own index, and the other's bits rotate that line, one power of two at a time."""
+        length = _ring_size(size)
+        result = np.empty((len(index), size), np.bool_)
+        for rows in transfers.batches(len(index), 1, -(-length // 16)):
+            choices, own = (index[rows][half] for half in self._halves(len(index[rows])))
+            chosen = np.zeros((len(choices), length), np.uint8)
+            offered = (own[:, None] % length == np.arange(length, dtype=np.uint64)).view(np.uint8)
+            for bit in range(length.bit_length() - 1):
+                turns = (choices >> bit & 1).astype(np.uint8)
+                changes = transfers.bit_products(self._link, turns, offered ^ np.roll(offered, 1 << bit, 1))
+                chosen ^= changes[0] ^ (chosen ^ np.roll(chosen, 1 << bit, 1)) & turns[:, None]
+                offered ^= changes[1]
+            result[rows] = self._rejoin([chosen, offered])[:, :size]
+        return result
+
+    def _carries(self, x: Words, width: int) -> tuple[Bools, Bools]:
+        """Whether adding the low `width` bits of the two shares carries, and whether it gives all ones."""
+        levels = (-(-width // _DIGIT_BITS[1]) - 1).bit_length()
+        digit_bits = max(_DIGIT_BITS[0], -(-width >> levels))
+        bits = x.digits(width)
+        choosing, offering = self._halves(len(bits))
+        digits = self._rejoin(transfers.digit_carries(self._link, bits[choosing], bits[offering], digit_bits))
+        while (count := digits.shape[1]) > 1:
+            lower, upper = digits[:, 0 : count - 1 : 2], digits[:, 1::2]
+            joined = self._conjoin(upper[..., 1].ravel(), lower.reshape(-1, 2)).reshape(lower.shape)
+            joined[..., 0] ^= upper[..., 0]
+            digits = np.concatenate([joined, digits[:, -1:]], 1) if count % 2 else joined
+        return digits[:, 0, 0] == 1, digits[:, 0, 1] == 1
+
+    def _conjoin(self, bits: UInt64s, values: UInt64s) -> UInt64s:
+        """Each of the shared `bits` (n,) AND its line of the shared bits `values` (n, k)."""
+        choices, widths = bits.astype(np.uint8)[:, None], [1] * values.shape[1]
+        chosen, offered = transfers.products(self._link, choices, values[None], values[None], widths)
+        return np.asarray((chosen[0] ^ offered[0] ^ values & bits[:, None]) & 1)
+
+    def _joint_product(self, bits: Bools, width: int) -> Words:
+        """Shares of one party's bits times the other's."""
+        choosing, offering = self._halves(len(bits))
+        values = Words.of(bits[offering, None], width)
+        return Words.join(self._products(bits[choosing, None], values, values, width), self._rejoin)[:, 0]
+
+    def _products(
+        self, choices: UInt8s | Bools, values: Words, tops: Words, width: int
+    ) -> tuple[Words, Words]:
+        limbs = values.stored(width).limbs()
+        top_limbs = limbs if tops is values else tops.stored(width).limbs()
+        widths = [width] * values.shape[1]
+        chosen, offered = transfers.products(self._link, choices.view(np.uint8), limbs, top_limbs, widths)
+        return Words(*chosen), Words(*offered)
+
+    def _lift(self, x: Words, width: int, to: int) -> tuple[Words, Bools]:
+        """This party's s and a in the module's identity."""
+        own = (x + self._constant(1 << width - 2, x.capacity)).signed(width)
+        return own.stored(to), own.bit(width - 1)
+
+    def _constant(self, value: int, width: int) -> Words:
+        return Words.of(value if self._link.leads else 0, width)
+
+    def _halves(self, count: int) -> tuple[slice, slice]:
+        """The elements for which this party chooses, and those for which it offers."""
+        first, second = slice(count // 2), slice(count // 2, None)
+        return (first, second) if self._link.leads else (second, first)
+
+    def _rejoin(self, halves: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        return np.concatenate(halves if self._link.leads else halves[::-1])
+
+
+def _negate(x: Words, condition: Bools) -> Words:
+    return x - (x << 1).where(condition)
+
+
+def _ring_size(size: int) -> int:
+    return max(2, 1 << (size - 1).bit_length())

@@ -1,0 +1,172 @@
+"""The protocols that sit directly on OTs. In each, a party plays both roles at once, on different elements.
+
+Each gives fresh, uniformly random shares: first those of the elements for which this party chose, and then
+those for which it offered.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from secureboost.arrays import Int64s, UInt8s, UInt64s
+from secureboost.crypto.mpc import kernels
+from secureboost.crypto.mpc.link import Chosen, Link, Offered
+from secureboost.crypto.mpc.words import LIMB
+from secureboost.crypto.symmetric import random_bytes
+
+# A batch takes at most this many OTs and words of pad each way. More would save flights but leave the cache.
+BATCH_TRANSFERS = 1 << 17
+BATCH_WORDS = 1 << 19
+
+_NOTHING = np.empty(0, np.uint8)
+
+
+def products(
+    link: Link, choices: UInt8s, values: UInt64s, tops: UInt64s, widths: Sequence[int]
+) -> tuple[UInt64s, UInt64s]:
+    """Shares of one party's factors times the other's values (Gilboa, 1999), in one flight.
+
+    `choices` (n, bits) are the bits of this party's factors. `values` (limbs, m, columns) meet the peer's,
+    except that its top bit carries `tops`. Column c is taken modulo 2**widths[c], with at least `bits` bits.
+    """
+    bits, words = choices.shape[1], _pad_words(widths)
+    chosen_shares = np.empty((len(values), len(choices), len(widths)), np.uint64)
+    offered_shares = np.empty(values.shape, np.uint64)
+    for rows in batches(max(len(choices), values.shape[1]), bits, bits * words):
+        offered, chosen = link.draw(values[0, rows].shape[0] * bits, choices[rows])
+        chosen_shares[:, rows], offered_shares[:, rows] = carry(
+            link, offered, chosen, bits, values[:, rows], tops[:, rows], widths
+        )
+    return chosen_shares, offered_shares
+
+
+def carry(
+    link: Link,
+    offered: Offered,
+    chosen: Chosen,
+    bits: int,
+    values: UInt64s,
+    tops: UInt64s,
+    widths: Sequence[int],
+) -> tuple[UInt64s, UInt64s]:
+    """As `products`, on the next pads of OTs that are drawn already."""
+    transfers = max(len(offered.blocks), len(chosen.blocks))
+    if len(widths) > 1 and transfers * _pad_words(widths) > BATCH_WORDS:
+        halves = slice(len(widths) // 2), slice(len(widths) // 2, None)
+        parts = [carry(link, offered, chosen, bits, values[..., h], tops[..., h], widths[h]) for h in halves]
+        return np.concatenate([parts[0][0], parts[1][0]], 2), np.concatenate([parts[0][1], parts[1][1]], 2)
+
+    values, tops = np.ascontiguousarray(values), np.ascontiguousarray(tops)
+    columns, words, rows = np.array(widths, np.int64), _pad_words(widths), len(chosen.blocks) // bits
+    row_bits = bits * sum(widths) - len(widths) * bits * (bits - 1) // 2
+    zero, one = offered.pads(words)
+    stream, message = _new_stream(values.shape[1] * row_bits)
+    kernels.offer_products(zero, one, values, tops, columns, bits, stream)
+    reply = link.swap(offered, chosen, message, _bytes(rows * row_bits))
+    pads = chosen.pads(words)
+    stream = reply.wait()
+    assert offered.flips is not None
+    chosen_shares, offered_shares = (
+        np.empty((len(values), rows, len(widths)), np.uint64),
+        np.empty_like(values),
+    )
+    kernels.sum_chosen(pads, chosen.randoms, chosen.flips, stream, columns, bits, chosen_shares)
+    kernels.sum_offered(zero, offered.flips, values, tops, columns, bits, offered_shares)
+    return chosen_shares, offered_shares
+
+
+def bit_products(link: Link, choices: UInt8s, values: UInt8s) -> tuple[UInt8s, UInt8s]:
+    """XOR shares of one party's bits (n,) times the other's long lines of bits (m, size), in one flight."""
+    size = values.shape[1]
+    words = -(-size // LIMB)
+    offered, chosen = link.draw(len(values), choices)
+    zero, one = (_unpack_lines(pads, size) for pads in offered.pads(words))
+    reply = link.swap(offered, chosen, np.packbits(values ^ zero ^ one), _bytes(len(choices) * size))
+    pads = _unpack_lines(chosen.pads(words), size)
+    offers = np.unpackbits(reply.wait().view(np.uint8), count=pads.size).reshape(pads.shape)
+    assert offered.flips is not None
+    return pads ^ offers & chosen.randoms[:, None], zero ^ values & offered.flips[:, None]
+
+
+def digit_carries(link: Link, choices: UInt8s, own: UInt8s, digit_bits: int) -> tuple[UInt64s, UInt64s]:
+    """For each digit of the sum of the parties' numbers, whether it makes a carry and whether it passes one on.
+
+    The numbers come as bits (n, width), and the XOR shares go as (n, digits, 2). It takes two flights. Each
+    digit is a 1-out-of-N OT in the manner of Naor and Pinkas (1999), with a place of its own in the pads for
+    each entry.
+    """
+    width = own.shape[1]
+    digits = -(-width // digit_bits)
+    row_bits = (digits - 1) * (2 << digit_bits) + (2 << width - (digits - 1) * digit_bits)
+    chosen_shares, offered_shares = (np.empty((len(bits), digits, 2), np.uint64) for bits in (choices, own))
+    for rows in batches(max(len(choices), len(own)), width, width):
+        offered, chosen = link.draw(own[rows].size, choices[rows])
+        reply = link.swap(offered, chosen, _NOTHING, 0)
+        zero, one = offered.pads(1)
+        reply.wait()
+        assert offered.flips is not None
+        stream, message = _new_stream(len(own[rows]) * row_bits)
+        kernels.offer_digits(zero, one, offered.flips, own[rows], digit_bits, stream, offered_shares[rows])
+        reply = link.swap(offered, chosen, message, _bytes(len(choices[rows]) * row_bits))
+        kernels.choose_digits(chosen.pads(1), choices[rows], digit_bits, reply.wait(), chosen_shares[rows])
+    return chosen_shares, offered_shares
+
+
+def table_entries(
+    link: Link, choices: UInt64s, own: UInt64s, table: UInt64s, widths: Int64s
+) -> tuple[UInt64s, UInt64s]:
+    """Shares of the lines of `table` at the sums of the parties' indices, modulo its length, a power of two.
+
+    It takes two flights. Each is a 1-out-of-N OT of the table rotated by the sender's index (Dessouky and
+    others, 2017). An entry's pad is the hash of the XOR of the pads that its number's bits choose.
+    """
+    size, columns = table.shape
+    bits, places, row_bits = size.bit_length() - 1, range(-(-columns // 2)), size * int(widths.sum())
+    chosen_shares = np.empty((len(choices), columns), np.uint64)
+    offered_shares = random_bytes(8 * len(own) * columns).view(np.uint64).reshape(len(own), columns)
+    for rows in batches(max(len(choices), len(own)), bits, size * len(places)):
+        asked, held = choices[rows], own[rows]
+        offered, chosen = link.draw(len(held) * bits, _unpack_lines(asked[:, None], bits))
+        reply = link.swap(offered, chosen, _NOTHING, 0)
+        zero, one = offered.pads(2)
+        reply.wait()
+        assert offered.flips is not None
+        keys = np.empty((len(held), size, 2), np.uint64)
+        kernels.entry_keys(zero, one, offered.flips.reshape(len(held), bits), keys)
+        pads = offered.pool.hash(
+            keys.reshape(-1, 2), offered.pool.numbers(len(held)), places, group_bits=bits
+        )
+        stream, message = _new_stream(len(held) * row_bits)
+        kernels.offer_entries(pads, held, table, widths, offered_shares[rows], stream)
+        reply = link.swap(offered, chosen, message, _bytes(len(asked) * row_bits))
+        keys = np.bitwise_xor.reduce(chosen.pads(2).reshape(len(asked), bits, 2), axis=1)
+        pads = chosen.pool.hash(keys, chosen.pool.numbers(len(asked)), places)
+        kernels.choose_entries(pads, asked, size, widths, reply.wait())
+        chosen_shares[rows] = pads[:, :columns]
+    return chosen_shares, offered_shares
+
+
+def batches(rows: int, transfers: int, words: int) -> Iterator[slice]:
+    """Equal slices of rows that each take so many OTs and words of pad."""
+    most = max(1, min(BATCH_TRANSFERS // transfers, BATCH_WORDS // words))
+    count = -(-rows // most)
+    return (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
+
+
+def _unpack_lines(lines: UInt64s, count: int) -> UInt8s:
+    return np.unpackbits(lines.view(np.uint8), axis=1, count=count, bitorder="little")
+
+
+def _pad_words(widths: Sequence[int]) -> int:
+    return max(1, sum(1 + (width > LIMB) for width in widths))
+
+
+def _bytes(bits: int) -> int:
+    return -(-bits // 8)
+
+
+def _new_stream(bits: int) -> tuple[UInt64s, UInt8s]:
+    """An empty stream, and the bytes of it that travel."""
+    stream = np.empty(bits // LIMB + 2, np.uint64)
+    stream[0] = 0
+    return stream, stream.view(np.uint8)[: _bytes(bits)]

@@ -1,0 +1,207 @@
+"""What the parties of `crypto.mpc` receive: its size, its randomness, and what happens when it is malformed."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from secureboost.crypto.mpc import link
+from secureboost.crypto.ot import silent
+from secureboost.crypto.ot.hashing import TweakableHash
+from secureboost.crypto.ot.silent import SilentReceiver, SilentSender
+from secureboost.errors import ProtocolError
+from tests.crypto.channels import channel_pair, run_parties
+from tests.crypto.mpc_parties import Federation
+
+ROWS = 1024
+OPERATIONS = {
+    "extend": lambda mpc, x, bit: mpc.extend(x, 80),
+    "multiply": lambda mpc, x, bit: mpc.multiply(x, x << 60),
+    "square": lambda mpc, x, bit: mpc.square(x),
+    "private factor": lambda mpc, x, bit: mpc.multiply_private(x, 1, bit.words.low, (ROWS,), 4, 16),
+    "truncate": lambda mpc, x, bit: mpc.truncate(x, 6),
+    "round": lambda mpc, x, bit: mpc.round_noisy(mpc.to_words(x) << 20, 20, x.bits),
+    "compare": lambda mpc, x, bit: mpc.less(x, 5),
+    "equal": lambda mpc, x, bit: mpc.equal(x, 0),
+    "and": lambda mpc, x, bit: mpc.both(bit, bit),
+    "to integer": lambda mpc, x, bit: mpc.to_integer(bit, 9),
+    "select": lambda mpc, x, bit: mpc.select(bit, x, 1),
+    "switch": lambda mpc, x, bit: mpc.switch(np.arange(ROWS) % 2, bit.words.bit(0)).apply(x),
+    "lookup": lambda mpc, x, bit: mpc.lookup(x, [np.arange(8), -np.arange(8)], [4, 40])[0],
+    "one-hot": lambda mpc, x, bit: mpc.one_hot(x, 8),
+}
+
+
+@pytest.fixture(scope="module")
+def pair():
+    return Federation()
+
+
+def record(pair, name, value):
+    """What each party receives, and its share of the result, where both put in `value` for every row."""
+
+    def program(mpc):
+        x = mpc.input(0, value, (ROWS,), 12) + mpc.input(1, value, (ROWS,), 12)
+        bit = mpc.input_bits(0, value > 0, (ROWS,)) ^ mpc.input_bits(1, value > 0, (ROWS,))
+        return OPERATIONS[name](mpc, x, bit).words.bit(0)
+
+    shares = pair.run(program)
+    # Batches of OTs come whenever the last is spent, and have nothing to do with the inputs.
+    batch = silent.DEPTH * silent.TREES * 16
+    return [[message for message in end.received if len(message) != batch] for end in pair.channels], shares
+
+
+def is_balanced(bits):
+    """Within seven deviations of half ones, after allowing for the zeros that pad the last byte."""
+    return abs(bits.sum() - bits.size / 2) < 3.5 * math.sqrt(bits.size) + 4
+
+
+def messages_are_alike(pair, name):
+    """Whether messages for two different inputs have the same sizes and the same statistics."""
+    views = [record(pair, name, value)[0] for value in (0, 3)]
+    for first, second in zip(*map(itertools.chain.from_iterable, views), strict=True):
+        assert len(first) == len(second)
+        first, second = (np.unpackbits(np.frombuffer(message, np.uint8)) for message in (first, second))
+        # Of the places at which the two differ, either should have the 1 as often. Most places should differ
+        # half the time, but entry 0 of a digit's table is always 0.
+        if not is_balanced(first[first != second]) or not 0.35 < (first != second).mean() < 0.65:
+            return False
+    return True
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_messages_and_new_shares_look_random_whatever_the_inputs(pair, name):
+    assert messages_are_alike(pair, name)
+    assert all(is_balanced(share) for share in record(pair, name, 0)[1])
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("mask", ["pads", "choices"])
+def test_a_removed_mask_is_detected(pair, monkeypatch, name, mask):
+    if mask == "pads":
+        offered_pads, chosen_pads = link.Offered.pads, link.Chosen.pads
+        monkeypatch.setattr(link.Offered, "pads", lambda *args: [pads * 0 for pads in offered_pads(*args)])
+        monkeypatch.setattr(link.Chosen, "pads", lambda *args: chosen_pads(*args) * 0)
+    else:
+        draw = link.Link.draw
+
+        def unmasked(self, offers, choices):
+            offered, chosen = draw(self, offers, choices)
+            chosen.flips ^= chosen.randoms
+            return offered, chosen
+
+        monkeypatch.setattr(link.Link, "draw", unmasked)
+    assert not messages_are_alike(pair, name)
+
+
+def test_no_pad_is_made_twice(monkeypatch):
+    """Across operations, a switch's applications, batches of OTs and connections."""
+    pads = []
+    pads_of = link.Offered.pads
+
+    def recorded(self, words):
+        both = pads_of(self, words)
+        pads.extend(side.ravel() for side in both)
+        return both
+
+    def program(mpc):
+        switch = mpc.switch([0, 1], np.ones((2, ROWS), bool))
+        for columns in (1, 3, 1, 2):
+            switch.apply(mpc.constant(np.zeros((1, 1, columns), int), 70))
+        x = mpc.constant(np.zeros(8 * ROWS, int), 62)
+        mpc.multiply(x, x)
+
+    monkeypatch.setattr(link.Offered, "pads", recorded)
+    for _ in range(2):
+        Federation().run(program)
+    words = np.sort(np.concatenate(pads))
+    assert len(words) > 16 * silent.LENGTH
+    # Fewer than 2**24 random words collide once in 100,000 runs, and twice far more rarely.
+    assert (words[1:] == words[:-1]).sum() <= 1
+
+
+def test_no_tweak_is_used_twice(monkeypatch):
+    used = {}
+    call = TweakableHash.__call__
+
+    def recorded(self, inputs, number, places, offset=None, group_bits=0):
+        if offset is None and len(inputs):
+            used.setdefault(self, []).append((range(number, number + (len(inputs) >> group_bits)), places))
+        return call(self, inputs, number, places, offset, group_bits)
+
+    monkeypatch.setattr(TweakableHash, "__call__", recorded)
+    federation = Federation()
+    for name in OPERATIONS:
+        record(federation, name, 1)
+    assert len(used) == 4
+    for calls in used.values():
+        for first, second in itertools.combinations(calls, 2):
+            assert any(a.stop <= b.start or b.stop <= a.start for a, b in zip(first, second, strict=True))
+
+
+def test_an_opened_share_has_no_bits_above_its_ring(pair):
+    pair.run(lambda mpc: mpc.open(mpc.extend(mpc.constant(np.zeros(ROWS, int), 3), 10).narrow(4), 0, "test"))
+    assert set(pair.channels[0].received[-1]) == set(range(32))
+
+
+@pytest.mark.parametrize("change", [lambda message: message[:-1], lambda message: message + b"\0"])
+@pytest.mark.parametrize("sender", [0, 1])
+def test_a_message_of_the_wrong_size_is_refused(sender, change):
+    def run(ends):
+        def program(mpc):
+            x = mpc.constant(np.arange(2), 4)
+            mpc.open(mpc.lookup(mpc.truncate(x, 1), [np.arange(2)], [4])[0], None, "test")
+
+        Federation(ends=[ends]).run(program)
+
+    run(ends := channel_pair())
+    count = ends[sender]._sent
+    # The first two are those of the OT extension, which has tests of its own.
+    for number in range(2, count):
+        ends = channel_pair()
+        ends[sender].tamper = lambda n, message, number=number: change(message) if n == number else message
+        with pytest.raises(ProtocolError, match="bytes where"):
+            run(ends)
+
+
+def test_the_hash_is_the_published_one():
+    key, rng = bytes(range(16)), np.random.default_rng(0)
+    inputs, offset = rng.integers(0, 2**64, (2500, 2), np.uint64), rng.integers(0, 2**64, 2, np.uint64)
+    encrypt = Cipher(algorithms.AES(key), modes.ECB()).encryptor().update
+
+    def permute(value):
+        return int.from_bytes(encrypt(value.to_bytes(16, "little")), "little")
+
+    for rows, places in ((2500, range(4, 5)), (1100, range(2, 4)), (2, range(3000))):
+        outputs = TweakableHash(key)(inputs[:rows], 77, places, offset, 2)
+        for row in (0, rows - 1):
+            inner = permute(int.from_bytes((inputs[row] ^ offset).tobytes(), "little"))
+            blocks = [permute(inner ^ (77 + row // 4) ^ place << 64) ^ inner for place in places]
+            assert outputs[row].tobytes() == b"".join(block.to_bytes(16, "little") for block in blocks)
+
+
+def test_silent_transfers_are_correlated_distinct_and_random():
+    ends = channel_pair()
+    sender, receiver = run_parties([lambda: SilentSender(ends[0]), lambda: SilentReceiver(ends[1])], ends)
+    count = 2 * silent.LENGTH
+    sent, received = sender.take(count)[0], receiver.take(count)[0]
+    choices = received[:, 0] & 1
+    assert np.array_equal(received, sent ^ choices[:, None] * sender.delta)
+    assert len(np.unique(sent[:, 1])) == count
+    assert is_balanced(choices)
+    assert is_balanced(choices[: silent.LENGTH] ^ choices[silent.LENGTH :])
+
+
+def test_the_noise_is_one_place_in_each_tree_and_defeats_guessing():
+    ends = channel_pair()
+    sender, receiver = run_parties([lambda: SilentSender(ends[0]), lambda: SilentReceiver(ends[1])], ends)
+    keys = [pool._kept[silent.DIMENSION :].reshape(silent.DEPTH, -1, 2) for pool in (sender, receiver)]
+    sender._leaves(keys[0])
+    noise = receiver._leaves(keys[1])[..., 0] & 1
+    assert (noise.sum(0) == 1).all()
+    assert is_balanced(np.unpackbits(noise.argmax(0).astype(np.uint8)))
+    # Gaussian elimination needs as many equations without noise as there are unknowns, less one for each tree.
+    clean = 1 - (silent.DIMENSION - silent.TREES) / silent.LENGTH
+    assert -silent.TREES * math.log2(clean) > 170
