@@ -5,13 +5,13 @@ and adds each node's to a `Histogram`.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 import numpy as np
 
 from secureboost import limits
-from secureboost.arrays import Int32s, Int64s, UInt16s
+from secureboost.arrays import Int32s, Int64s, UInt16s, UInt64s
 from secureboost.compiled import compiled
 from secureboost.compute.threads import ThreadPool
 from secureboost.crypto.paillier import words
@@ -23,6 +23,8 @@ from secureboost.errors import ProtocolError
 
 _REPLIES_PER_TASK = 64
 
+# The plaintexts to add to so many replies. It is called for the replies in their order.
+Masks = Callable[[int], UInt64s]
 # Some of a node's rows, ciphertexts that include theirs, and the row with which those ciphertexts begin.
 Chunk = tuple[Int64s, Ciphertexts, int]
 
@@ -59,12 +61,13 @@ class Aggregator:
         ciphertexts: Iterable[bytes] | None,
         nodes: Int32s | None,
         node_count: int,
+        masks: Masks | None = None,
     ) -> Iterator[bytes]:
         """Batches of replies that hold a sum for each node, listed feature and bin, in that order.
 
         Without `nodes` there is one node of all rows, and ciphertexts are summed as they arrive. With it
         (-1: in no node) they are kept, for later calls that bring none. The request is checked at once, and
-        nothing is read or summed until the first reply is drawn.
+        nothing is read or summed until the first reply is drawn. `masks` stands in for `ReplyFormat`'s.
         """
         self._check(layout, features, nodes, node_count)
         if ciphertexts is None and nodes is None:
@@ -72,7 +75,8 @@ class Aggregator:
         if ciphertexts is None and layout != self._kept:
             raise ProtocolError("No ciphertexts have been sent for this layout.")
         sums = self._aggregate(layout, features, ciphertexts, nodes, node_count)
-        return self._replies(layout, sums, node_count * int(self._bin_counts[features].sum()))
+        cells = node_count * int(self._bin_counts[features].sum())
+        return self._replies(layout, sums, cells, masks or ReplyFormat(layout).masks)
 
     def close(self) -> None:
         self._accumulator.close()
@@ -99,18 +103,19 @@ class Aggregator:
                 sums = self._accumulator.sum_kept(layout, features, instance_space)
             yield sums
 
-    def _replies(self, layout: Layout, sums: Iterable[Ciphertexts], cells: int) -> Iterator[bytes]:
-        reply_format = ReplyFormat(layout)
-
-        def pack(pieces: list[Ciphertexts]) -> bytes:
+    def _replies(
+        self, layout: Layout, sums: Iterable[Ciphertexts], cells: int, masks: Masks
+    ) -> Iterator[bytes]:
+        def pack(task: tuple[list[Ciphertexts], UInt64s]) -> bytes:
+            pieces, drawn = task
             if missing := -sum(map(len, pieces)) % layout.terms_per_reply:
                 pieces.append(self._evaluator.zeros(missing))
-            terms = self._evaluator.join(pieces)
-            masks = reply_format.masks(len(terms) // layout.terms_per_reply)
-            return words.to_bytes(self._evaluator.pack(terms, layout.spacing, masks))
+            return words.to_bytes(self._evaluator.pack(self._evaluator.join(pieces), layout.spacing, drawn))
 
         replies = self._threads.task_size(layout.replies(cells), _REPLIES_PER_TASK)
-        return self._threads.map(pack, _regroup(sums, replies * layout.terms_per_reply))
+        groups = _regroup(sums, replies * layout.terms_per_reply)
+        tasks = ((pieces, masks(-(-sum(map(len, pieces)) // layout.terms_per_reply))) for pieces in groups)
+        return self._threads.map(pack, tasks)
 
     def _check(self, layout: Layout, features: Int32s, nodes: Int32s | None, node_count: int) -> None:
         if layout.key_bits != self._key.bits or layout.rows != self._rows:

@@ -1,6 +1,7 @@
 """The active party's side: encrypt rows, and decrypt the sums that come back."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from secureboost.compute.threads import ThreadPool
 from secureboost.crypto.paillier import words
 from secureboost.crypto.paillier.engine import Cipher
 from secureboost.crypto.paillier.layout import VALUE_BITS, Layout
-from secureboost.crypto.paillier.packing import ReplyFormat, SumOutOfRangeError, pack_rows
+from secureboost.crypto.paillier.packing import ReplyFormat, SumOutOfRangeError, by_cell, pack_rows
 from secureboost.crypto.paillier.public import PublicKey
 from secureboost.errors import ProtocolError
 
@@ -30,27 +31,42 @@ class KeyHolder:
         `pairs` is (rows, m, 2) and `slots` is (rows, m); a row names no slot twice. The tables are sized for
         all the uploads announced so far, so a run that announces them at its start builds each table once.
         """
-        cipher = self._cipher_for(layout)
         _check_rows(layout, pairs, slots)
         pairs, slots = np.ascontiguousarray(pairs, np.int64), np.ascontiguousarray(slots, np.int32)
+        return self.encrypt_packed(
+            layout, partial(pack_rows, layout, self.public_key.n, pairs, slots), announce
+        )
+
+    def encrypt_packed(
+        self, layout: Layout, pack: Callable[[range], UInt64s], announce: int = 1
+    ) -> Iterator[bytes]:
+        """As `encrypt`, where `pack` gives the plaintexts with those numbers."""
+        cipher = self._cipher_for(layout)
         cipher.prepare(announce * layout.ciphertexts)
         size = self._threads.task_size(layout.ciphertexts, cipher.batch)
         per_frame = limits.FRAME_BYTES // layout.ciphertext_bytes
 
         def encrypt_batch(first: int) -> list[bytes]:
             span = range(first, min(first + size, layout.ciphertexts))
-            batch = cipher.encrypt(pack_rows(layout, self.public_key.n, pairs, slots, span))
+            batch = cipher.encrypt(pack(span))
             return [words.to_bytes(batch[i : i + per_frame]) for i in range(0, len(batch), per_frame)]
 
         batches = self._threads.map(encrypt_batch, range(0, layout.ciphertexts, size))
         return (frame for frames in batches for frame in frames)
 
-    def decrypt(self, layout: Layout, cells: int, replies: Iterable[bytes]) -> Int64s:
-        """The sums, of shape (cells, slots, 2)."""
-        cipher, reply_format, count = self._cipher_for(layout), ReplyFormat(layout), layout.replies(cells)
+    def decrypt(
+        self,
+        layout: Layout,
+        cells: int,
+        replies: Iterable[bytes],
+        unpack: Callable[[UInt64s], Int64s] | None = None,
+    ) -> Int64s:
+        """The sums, of shape (cells, slots, 2). `unpack` stands in for `ReplyFormat`'s."""
+        cipher, count = self._cipher_for(layout), layout.replies(cells)
+        unpack = unpack or ReplyFormat(layout).unpack
 
         def decrypt_batch(ciphertexts: UInt64s) -> Int64s:
-            return reply_format.unpack(cipher.decrypt(ciphertexts))
+            return unpack(cipher.decrypt(ciphertexts))
 
         size = self._threads.task_size(count, _DECRYPTIONS_PER_TASK)
         batches = words.read_ciphertexts(replies, self.public_key, count, size)
@@ -62,9 +78,7 @@ class KeyHolder:
             # Whether a crafted reply is accepted says something of its plaintext: allow no second try.
             self._cipher = None
             raise
-        parts = layout.ciphertexts_per_row
-        by_cell = blocks[: cells * parts].reshape(cells, parts * layout.slots_per_block, 2)
-        return np.ascontiguousarray(by_cell[:, : layout.slots])
+        return by_cell(layout, cells, blocks)
 
     def close(self) -> None:
         self._cipher = None

@@ -10,7 +10,8 @@ garbage is masked. Neighbouring cells have one gap between them; with k = 3 a re
     gap gap CELL gap gap CELL gap gap
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from secureboost import limits
 from secureboost.errors import ProtocolError
@@ -107,8 +108,16 @@ class Layout:
         return self.key_bits - 1
 
 
+AnyLayout = TypeVar("AnyLayout", bound=Layout)
+
+
 def choose_layout(key_bits: int, rows: int, slots: int, features: int, cells: int) -> Layout:
     """The cheapest layout for one upload from which `cells` sums will come back in all."""
-    most = Layout(key_bits, rows, slots, 1).most_rows_per_ciphertext
-    layouts = (Layout(key_bits, rows, slots, count) for count in range(1, most + 1))
+    return cheapest(Layout(key_bits, rows, slots, 1), features, cells)
+
+
+def cheapest(layout: AnyLayout, features: int, cells: int) -> AnyLayout:
+    """This layout with the best number of rows in a ciphertext."""
+    counts = range(1, layout.most_rows_per_ciphertext + 1)
+    layouts = (replace(layout, rows_per_ciphertext=count) for count in counts)
     return min(layouts, key=lambda layout: layout.products(features, cells) + layout.ciphertexts * _UPLOAD)

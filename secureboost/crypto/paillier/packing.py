@@ -89,5 +89,12 @@ class ReplyFormat:
         return sums.reshape(-1, layout.slots_per_block, 2)
 
 
+def by_cell(layout: Layout, cells: int, blocks: Int64s) -> Int64s:
+    """(cells, slots, 2), from the blocks of all the replies."""
+    parts = layout.ciphertexts_per_row
+    padded = blocks[: cells * parts].reshape(cells, parts * layout.slots_per_block, 2)
+    return np.ascontiguousarray(padded[:, : layout.slots])
+
+
 class SumOutOfRangeError(ProtocolError):
     """A reply is no sum of the rows that were sent."""

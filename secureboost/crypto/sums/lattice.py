@@ -10,7 +10,9 @@ from functools import partial
 import numpy as np
 
 from secureboost.arrays import Int32s, UInt64s
+from secureboost.compute.threads import ThreadPool
 from secureboost.crypto.channel import Channel
+from secureboost.crypto.lattice.messages import Map
 from secureboost.crypto.lattice.owner import Owner
 from secureboost.crypto.lattice.parameters import noise_bits
 from secureboost.crypto.lattice.ring import split_limb
@@ -30,15 +32,17 @@ def limb_bits(rows: int) -> int:
 
 
 class LatticeSums:
-    def __init__(self, mpc: Arithmetic, channel: Channel | None, table: Binned) -> None:
+    def __init__(self, mpc: Arithmetic, channel: Channel | None, table: Binned, threads: int = 1) -> None:
         """The owner sends the table's digest. A party outside the pair has no channel, and stands by."""
         check_place(mpc, channel)
-        self._mpc, self._table = mpc, table
+        self._mpc, self._table, self._threads = mpc, table, ThreadPool(threads)
+        # Handing a frame to another thread costs more than it saves, unless several work at once.
+        run: Map = self._threads.map if threads > 1 else map
         self._side: Owner | Sender | None = None
         if channel is not None and table.bins is not None:
-            self._side = Owner(channel, table.bins, table.bin_counts)
+            self._side = Owner(channel, table.bins, table.bin_counts, run)
         elif channel is not None:
-            self._side = Sender(channel, table.rows, table.bin_counts)
+            self._side = Sender(channel, table.rows, table.bin_counts, run)
 
     def sum(self, vectors: Shared, features: Int32s) -> Shared:
         shape, words = self._table.result_shape(vectors, features), self._mpc.to_words(vectors)
@@ -58,7 +62,7 @@ class LatticeSums:
         return total
 
     def close(self) -> None:
-        self._side = None
+        self._threads.close()
 
     def _exact(
         self,
