@@ -39,7 +39,7 @@ class Federation:
 
 
 def share(mpc, values, bits, second=0x9E3779B97F4A7C15F39CC0605CEDC835):
-    """Shares of `values`, where the passive parties' are multiples of `second`, or exactly an array of them."""
+    """Shares of `values`. The passive parties' are the array `second`, or multiples of that number."""
     x = mpc.constant(np.array(values, object), bits)
     if mpc.is_clear:
         return x

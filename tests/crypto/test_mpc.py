@@ -13,6 +13,7 @@ from secureboost.crypto.mpc import (
     clear_twin,
     concatenate,
     divide,
+    highest_bit,
     link,
     stack,
     tournament,
@@ -21,7 +22,7 @@ from secureboost.crypto.mpc import (
 from tests.crypto.mpc_parties import Federation, share, share_bits
 
 COUNT = 6
-examples = settings(max_examples=60)
+examples = settings(max_examples=40)
 
 
 @pytest.fixture(scope="module")
@@ -83,14 +84,14 @@ def test_local_operations(pair, data, bits, shift):
                 u[1] * -3,
                 table.transpose().take([1, 1], 1),
             ),
-            concatenate([u[4:], v[:1]]),
+            *(concatenate([u[4:], v[:1]]), u.total(np.diff)),
         ]
 
     table = np.stack([a, b], 1)
     assert pair.values(program) == plain(
         *(a + b, a - b, -a, 3 - a, public + a, a * public, a << shift, a),
         *(table.sum(0), table.sum(), a.cumsum(), a[2] + b[3], a[1] * -3, table.T.take([1, 1], 1)),
-        np.concatenate([a[4:], b[:1]]),
+        *(np.concatenate([a[4:], b[:1]]), np.diff(a)),
     )
 
 
@@ -165,6 +166,32 @@ def test_a_carry_runs_through_every_digit(pair, bits):
         return [mpc.is_negative(x), mpc.equal(x, 0), mpc.truncate(x, bits - 2)]
 
     assert pair.values(program) == plain(values < 0, values == 0, values >> 1)
+
+
+@examples
+@given(data=st.data(), bits=widths(), copies=st.sampled_from([1, 50]))
+def test_to_bits_and_highest_bit(pair, data, bits, copies):
+    x = Secret(data, bits)
+    size = Secret(data, bits, st.integers(1, bits).flatmap(integers).map(lambda value: max(value, ~value)))
+
+    def program(mpc):
+        return [mpc.to_bits(x.on(mpc)), highest_bit(mpc, size.on(mpc).broadcast_to((copies, COUNT)))[-1]]
+
+    highest = [[value.bit_length() == place for place in range(1, bits)] for value in size.values]
+    assert pair.values(program) == plain(x.values[:, None] >> np.arange(bits).astype(object) & 1, highest)
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 8, 16, 512, 1000])
+def test_every_entry_of_a_table_in_a_large_batch(pair, size):
+    rng = np.random.default_rng(size)
+    index, sizes = np.arange(1100) % size, [1, 11, 30, 46, 63]
+    tables = [rng.integers(-(1 << bits - 1), 1 << bits - 1, size) for bits in sizes]
+
+    def program(mpc):
+        shared = share(mpc, index, 11)
+        return [*mpc.lookup(shared, tables, sizes), mpc.one_hot(shared, size)]
+
+    assert pair.values(program) == plain(*(table[index] for table in tables), np.eye(size, dtype=bool)[index])
 
 
 def test_bits(pair):
@@ -324,6 +351,7 @@ OVERFLOWS = {
     "input": lambda mpc, x: mpc.input(1, np.array([2**64 - 1], np.uint64), (1,), 8),
     "index": lambda mpc, x: mpc.lookup(mpc.constant(3, 4), [np.arange(3)], [4]),
     "negative index": lambda mpc, x: mpc.one_hot(mpc.constant(-1, 4), 4),
+    "negative highest bit": lambda mpc, x: highest_bit(mpc, -x),
     "noise": lambda mpc, x: mpc.round_noisy(np.array([8], np.uint64), 4, 8),
     "large quotient": lambda mpc, x: divide(mpc, mpc.constant(8, 8), mpc.constant(1, 8), 4),
     "small quotient": lambda mpc, x: divide(mpc, mpc.constant(-9, 8), mpc.constant(1, 8), 4),

@@ -88,7 +88,7 @@ def test_a_stored_value_needs_every_party_and_outlives_its_connection(federation
 
 def test_common_shares_hide_an_input_and_never_repeat():
     def program(mpc):
-        return [mpc.to_words(mpc.common(private(mpc, peer, 63))) for peer in (1, 2, 1, 2)]
+        return [mpc.common(private(mpc, peer, 63)).words.low for peer in (1, 2, 1, 2)]
 
     runs = [federation.run(program) for federation in (Federation(3), Federation(3)) for _ in range(2)]
     for active, first, second in runs:

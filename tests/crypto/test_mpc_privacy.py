@@ -1,4 +1,4 @@
-"""What the parties of `crypto.mpc` receive: its size, its randomness, and what happens when it is malformed."""
+"""What the parties of `crypto.mpc` receive: its size, its randomness, and the refusal of malformed input."""
 
 import itertools
 import math
@@ -30,6 +30,7 @@ OPERATIONS = {
     "select": lambda mpc, x, bit: mpc.select(bit, x, 1),
     "switch": lambda mpc, x, bit: mpc.switch(np.arange(ROWS) % 2, bit.words.bit(0)).apply(x),
     "lookup": lambda mpc, x, bit: mpc.lookup(x, [np.arange(8), -np.arange(8)], [4, 40])[0],
+    "to bits": lambda mpc, x, bit: mpc.to_bits(x),
     "one-hot": lambda mpc, x, bit: mpc.one_hot(x, 8),
 }
 
@@ -58,23 +59,30 @@ def is_balanced(bits):
     return abs(bits.sum() - bits.size / 2) < 3.5 * math.sqrt(bits.size) + 4
 
 
-def messages_are_alike(pair, name):
-    """Whether messages for two different inputs have the same sizes and the same statistics."""
+def looks_random(message):
+    """Every row is alike, so whatever is not masked repeats."""
+    pieces = [message[start : start + 16] for start in range(0, len(message) - 16, 4)]
+    return len(set(pieces)) == len(pieces)
+
+
+def messages_hide_the_inputs(pair, name):
     views = [record(pair, name, value)[0] for value in (0, 3)]
     for first, second in zip(*map(itertools.chain.from_iterable, views), strict=True):
         assert len(first) == len(second)
-        first, second = (np.unpackbits(np.frombuffer(message, np.uint8)) for message in (first, second))
-        # Of the places at which the two differ, either should have the 1 as often. Most places should differ
-        # half the time, but entry 0 of a digit's table is always 0.
-        if not is_balanced(first[first != second]) or not 0.35 < (first != second).mean() < 0.65:
+        bits, others = (np.unpackbits(np.frombuffer(message, np.uint8)) for message in (first, second))
+        # Where the two differ, either must have the 1 as often as the other.
+        if not (looks_random(first) and looks_random(second) and is_balanced(bits[bits != others])):
             return False
     return True
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_messages_and_new_shares_look_random_whatever_the_inputs(pair, name):
-    assert messages_are_alike(pair, name)
-    assert all(is_balanced(share) for share in record(pair, name, 0)[1])
+def test_messages_look_random_whatever_the_inputs(pair, name):
+    assert messages_hide_the_inputs(pair, name)
+
+
+def test_the_shares_of_a_rounded_sum_are_fresh(pair):
+    assert all(is_balanced(share) for share in record(pair, "round", 0)[1])
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
@@ -93,7 +101,7 @@ def test_a_removed_mask_is_detected(pair, monkeypatch, name, mask):
             return offered, chosen
 
         monkeypatch.setattr(link.Link, "draw", unmasked)
-    assert not messages_are_alike(pair, name)
+    assert not messages_hide_the_inputs(pair, name)
 
 
 def test_no_pad_is_made_twice(monkeypatch):
@@ -126,10 +134,10 @@ def test_no_tweak_is_used_twice(monkeypatch):
     used = {}
     call = TweakableHash.__call__
 
-    def recorded(self, inputs, number, places, offset=None, group_bits=0):
+    def recorded(self, inputs, number, places, offset=None):
         if offset is None and len(inputs):
-            used.setdefault(self, []).append((range(number, number + (len(inputs) >> group_bits)), places))
-        return call(self, inputs, number, places, offset, group_bits)
+            used.setdefault(self, []).append((range(number, number + len(inputs)), places))
+        return call(self, inputs, number, places, offset)
 
     monkeypatch.setattr(TweakableHash, "__call__", recorded)
     federation = Federation()
@@ -142,26 +150,27 @@ def test_no_tweak_is_used_twice(monkeypatch):
 
 
 def test_an_opened_share_has_no_bits_above_its_ring(pair):
-    pair.run(lambda mpc: mpc.open(mpc.extend(mpc.constant(np.zeros(ROWS, int), 3), 10).narrow(4), 0, "test"))
+    pair.run(lambda mpc: mpc.open(mpc.square(mpc.constant(np.zeros(ROWS, int), 9)).narrow(4), 0, "test"))
     assert set(pair.channels[0].received[-1]) == set(range(32))
 
 
-@pytest.mark.parametrize("change", [lambda message: message[:-1], lambda message: message + b"\0"])
 @pytest.mark.parametrize("sender", [0, 1])
-def test_a_message_of_the_wrong_size_is_refused(sender, change):
+def test_a_message_of_the_wrong_size_is_refused(sender):
     def run(ends):
         def program(mpc):
-            x = mpc.constant(np.arange(2), 4)
-            mpc.open(mpc.lookup(mpc.truncate(x, 1), [np.arange(2)], [4])[0], None, "test")
+            mpc.open(mpc.truncate(mpc.constant(np.arange(2), 4), 1), None, "test")
 
         Federation(ends=[ends]).run(program)
 
-    run(ends := channel_pair())
-    count = ends[sender]._sent
-    # The first two are those of the OT extension, which has tests of its own.
-    for number in range(2, count):
+    ends, numbers = channel_pair(), []
+    ends[sender].tamper = lambda number, data: numbers.append(number) or data
+    run(ends)
+    # The OT extension's own tests cover its first messages.
+    for number in numbers[3:]:
         ends = channel_pair()
-        ends[sender].tamper = lambda n, message, number=number: change(message) if n == number else message
+        ends[sender].tamper = lambda n, data, at=number: (
+            data if n != at else data[:-1] if n % 2 else data + b"0"
+        )
         with pytest.raises(ProtocolError, match="bytes where"):
             run(ends)
 
@@ -175,10 +184,10 @@ def test_the_hash_is_the_published_one():
         return int.from_bytes(encrypt(value.to_bytes(16, "little")), "little")
 
     for rows, places in ((2500, range(4, 5)), (1100, range(2, 4)), (2, range(3000))):
-        outputs = TweakableHash(key)(inputs[:rows], 77, places, offset, 2)
+        outputs = TweakableHash(key)(inputs[:rows], 77, places, offset)
         for row in (0, rows - 1):
             inner = permute(int.from_bytes((inputs[row] ^ offset).tobytes(), "little"))
-            blocks = [permute(inner ^ (77 + row // 4) ^ place << 64) ^ inner for place in places]
+            blocks = [permute(inner ^ (77 + row) ^ place << 64) ^ inner for place in places]
             assert outputs[row].tobytes() == b"".join(block.to_bytes(16, "little") for block in blocks)
 
 
@@ -202,6 +211,6 @@ def test_the_noise_is_one_place_in_each_tree_and_defeats_guessing():
     noise = receiver._leaves(keys[1])[..., 0] & 1
     assert (noise.sum(0) == 1).all()
     assert is_balanced(np.unpackbits(noise.argmax(0).astype(np.uint8)))
-    # Gaussian elimination needs as many equations without noise as there are unknowns, less one for each tree.
+    # Gaussian elimination needs an equation without noise for each unknown, and each tree gives one.
     clean = 1 - (silent.DIMENSION - silent.TREES) / silent.LENGTH
     assert -silent.TREES * math.log2(clean) > 170

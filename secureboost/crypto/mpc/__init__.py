@@ -4,7 +4,7 @@ One program runs on `Arithmetic`, whether real parties stand behind it or the cl
 docs/arithmetic.md gives the constructions and the argument for their privacy.
 """
 
-from secureboost.crypto.mpc.algorithms import divide, tournament
+from secureboost.crypto.mpc.algorithms import divide, highest_bit, tournament
 from secureboost.crypto.mpc.arithmetic import Arithmetic, Opening
 from secureboost.crypto.mpc.clear import clear_twin
 from secureboost.crypto.mpc.parties import SEED_BYTES, connect_active, connect_passive
@@ -26,6 +26,7 @@ __all__ = [
     "connect_active",
     "connect_passive",
     "divide",
+    "highest_bit",
     "stack",
     "tournament",
 ]

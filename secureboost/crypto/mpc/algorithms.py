@@ -1,14 +1,15 @@
-"""Division and tournaments, written on `Arithmetic`. Sizes choose how they work, but never their results."""
+"""Operations that are written on `Arithmetic`. Sizes choose how they work, but never their results."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from secureboost.crypto.mpc.arithmetic import Arithmetic
+from secureboost.crypto.mpc.backend import prefix_steps
 from secureboost.crypto.mpc.shared import Bits, Shared, concatenate
 
 # A step may make this many comparisons where fewer would do, if that saves round trips.
-_SPARE_COMPARISONS = 128
+_SPARE_COMPARISONS = 256
 
 Beats = Callable[[list[Shared], list[Shared]], Bits]
 
@@ -16,7 +17,7 @@ Beats = Callable[[list[Shared], list[Shared]], Bits]
 def divide(mpc: Arithmetic, numerator: Shared, denominator: Shared, bits: int) -> Shared:
     """`numerator // denominator`, rounded down. The denominator is positive and the quotient fits in `bits`.
 
-    This is long division. Each digit comes from comparing the remainder with all multiples of the denominator.
+    This is long division. A digit comes from comparing the remainder with each multiple of the denominator.
     """
     shape = np.broadcast_shapes(numerator.shape, denominator.shape)
     digit_bits = max(1, (_SPARE_COMPARISONS // max(1, int(np.prod(shape)))).bit_length() - 1)
@@ -35,6 +36,26 @@ def divide(mpc: Arithmetic, numerator: Shared, denominator: Shared, bits: int) -
     if mpc.is_clear and (mpc.is_negative(remainder) ^ ~mpc.less(remainder, divisor)).words.low.any():
         raise OverflowError(f"A denominator is not positive, or a quotient does not fit in {bits} bits.")
     return quotient.narrow(bits)
+
+
+def highest_bit(mpc: Arithmetic, x: Shared) -> Bits:
+    """Which of its `x.bits - 1` bits is the highest set, along a new last axis. Zero has none.
+
+    `x` must not be negative.
+    """
+    count = x.bits - 1
+    if mpc.is_clear and mpc.is_negative(x).words.low.any():
+        raise OverflowError("A negative value has no highest bit.")
+    if x.size * count <= _SPARE_COMPARISONS:
+        below = mpc.is_negative(x[..., None] - np.array([1 << place for place in range(count)], object))
+    else:
+        below = ~mpc.to_bits(x)[..., -2::-1]
+        for later, earlier in prefix_steps(count):
+            order = np.arange(count)
+            order[later] = count + np.arange(len(later))
+            below = concatenate([below, mpc.both(below[..., later], below[..., earlier])], -1)[..., order]
+        below = below[..., ::-1]
+    return below ^ concatenate([below, mpc.constant_bits(np.ones((*x.shape, 1), np.bool_))], -1)[..., 1:]
 
 
 def tournament(mpc: Arithmetic, fields: Sequence[Shared], beats: Beats) -> list[Shared]:

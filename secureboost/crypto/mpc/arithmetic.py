@@ -60,7 +60,7 @@ class Arithmetic:
         return self._parties.plays(party)
 
     def pair(self, peer: int) -> "Arithmetic":
-        """The same arithmetic with another passive party. Its results stay with that pair until made common."""
+        """The same arithmetic with another passive party. Its results stay with it until made common."""
         other = Arithmetic(self._parties, peer)
         other.observers = self.observers
         return other
@@ -181,6 +181,10 @@ class Arithmetic:
 
     def either(self, first: Bits, second: Bits) -> Bits:
         return ~self.both(~first, ~second)
+
+    def to_bits(self, x: Shared) -> Bits:
+        """Two's complement along a new last axis, lowest first."""
+        return self._bits(self._pair.to_bits(self._flat(x), x.bits), (*x.shape, x.bits))
 
     def to_integer(self, x: Bits, bits: int) -> Shared:
         return self._shared(self._pair.to_integer(self._flat(x).bit(0), bits + 1), bits, x.shape)

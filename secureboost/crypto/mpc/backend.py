@@ -4,10 +4,12 @@ Arguments are this party's shares, flat unless a shape is given, in rings of `wi
 in one bit less than its ring, and a result is wanted in a ring of `to` bits. Secret bits have width 1.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
-from secureboost.arrays import Bools, UInt64s
+import numpy as np
+
+from secureboost.arrays import Bools, Int64s, UInt64s
 from secureboost.crypto.mpc.shared import Role
 from secureboost.crypto.mpc.words import Words
 
@@ -39,6 +41,9 @@ class Primitives(Protocol):
 
     def is_zero(self, x: Words, width: int) -> Bools:
         """Needs no spare bit."""
+
+    def to_bits(self, x: Words, count: int) -> Bools:
+        """The low bits, as (n, count)."""
 
     def both(self, first: Bools, second: Bools) -> Bools: ...
 
@@ -78,3 +83,11 @@ class Parties(Protocol):
         """From a common second share to one share for each party."""
 
     def restore(self, x: Words, width: int) -> Words: ...
+
+
+def prefix_steps(count: int) -> Iterator[tuple[Int64s, Int64s]]:
+    """Sklansky's network: in each step, some places and the earlier place that each is combined with."""
+    places = np.arange(count)
+    for level in range(max(0, count - 1).bit_length()):
+        later = places[places >> level & 1 == 1]
+        yield later, (later >> level << level) - 1

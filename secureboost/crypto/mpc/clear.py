@@ -43,6 +43,9 @@ class ClearPrimitives:
     def is_zero(self, x: Words, width: int) -> Bools:
         return np.asarray((x.low if x.high is None else x.low | x.high) == 0)
 
+    def to_bits(self, x: Words, count: int) -> Bools:
+        return np.asarray(x.digits(count) == 1)
+
     def both(self, first: Bools, second: Bools) -> Bools:
         return first & second
 

@@ -1,7 +1,7 @@
 """Loops over OTs. They write and read streams of fields of any width, packed into words with one to spare.
 
-An OT's pads are a line of words. `flips` is the XOR of the receiver's real and random choices, so the pad of
-real choice c is pad number `c ^ flip`. Integers are (limbs, ...), and take a second word of pad above 64 bits.
+An OT's pads are a line of words. `flips` is the XOR of the receiver's real and random choices, so real choice
+c has pad number `c ^ flip`. Integers are (limbs, ...), and take a second word of pad above 64 bits.
 """
 
 import numpy as np
@@ -35,7 +35,7 @@ def _read(stream: UInt64s, position: int) -> np.uint64:
 def offer_products(
     zero: UInt64s, one: UInt64s, values: UInt64s, tops: UInt64s, widths: Int64s, bits: int, stream: UInt64s
 ) -> None:
-    """Write `value + zero - one` for each bit of the receiver's factor, without what its weight shifts out."""
+    """Write `value + zero - one` for each bit of the peer's factor, less what its weight shifts out."""
     position, last = 0, len(values) - 1
     for row in range(values.shape[1]):
         word = 0
@@ -87,7 +87,7 @@ def sum_offered(
 def sum_chosen(
     pads: UInt64s, randoms: UInt8s, flips: UInt8s, stream: UInt64s, widths: Int64s, bits: int, out: UInt64s
 ) -> None:
-    """The receiver's share is its pad, plus the offer if its random choice was 1, and negated after a flip."""
+    """The receiver's share is its pad, plus the offer if its random choice was 1, negated after a flip."""
     position, last = 0, len(out) - 1
     for row in range(out.shape[1]):
         word = 0
@@ -165,47 +165,21 @@ def choose_digits(pads: UInt64s, own: UInt8s, digit_bits: int, stream: UInt64s, 
 
 
 @compiled
-def entry_keys(zero: UInt64s, one: UInt64s, flips: UInt8s, keys: UInt64s) -> None:
-    """`keys[row, entry]` is the XOR of the pads that the entry's bits choose. `flips` is (n, bits)."""
-    bits = flips.shape[1]
-    for row in range(len(keys)):
-        for half in range(2):
-            key = _ZERO
-            for bit in range(bits):
-                ot = row * bits + bit
-                key ^= zero[ot, half] ^ (zero[ot, half] ^ one[ot, half]) * np.uint64(flips[row, bit])
-            keys[row, 0, half] = key
-        for bit in range(bits):
-            ot = row * bits + bit
-            low, high = zero[ot, 0] ^ one[ot, 0], zero[ot, 1] ^ one[ot, 1]
-            for entry in range(1 << bit):
-                at = np.uint64(entry + (1 << bit))
-                keys[row, at, 0], keys[row, at, 1] = keys[row, entry, 0] ^ low, keys[row, entry, 1] ^ high
+def sum_marked(lines: UInt8s, sums: UInt64s, out: UInt64s) -> None:
+    """Add up the entries of four tables that each packed line marks, into `out` (n, 4).
 
-
-@compiled
-def offer_entries(
-    pads: UInt64s, own: UInt64s, table: UInt64s, widths: Int64s, shares: UInt64s, stream: UInt64s
-) -> None:
-    """Write `(table[own + entry] - share) ^ pad` for every entry of a table (entries, columns) of words."""
-    position, size = 0, len(table)
-    for row in range(len(own)):
-        for entry in range(size):
-            line, pad = own[row] + np.uint64(entry) & np.uint64(size - 1), np.uint64(row * size + entry)
-            for column in range(len(widths)):
-                value = table[line, column] - shares[row, column]
-                _write(stream, position, value ^ pads[pad, column], widths[column])
-                position += widths[column]
-
-
-@compiled
-def choose_entries(pads: UInt64s, own: UInt64s, size: int, widths: Int64s, stream: UInt64s) -> None:
-    """Turn the pads of the chosen entries into the entries."""
-    entry_bits = 0
-    for width in widths:
-        entry_bits += width
-    for row in range(len(own)):
-        position = (row * size + np.int64(own[row] & np.uint64(size - 1))) * entry_bits
-        for column in range(len(widths)):
-            pads[row, column] ^= _read(stream, position)
-            position += widths[column]
+    `sums` is flat (entries / 4, 16, 4): the totals for each way of marking four neighbouring entries.
+    """
+    for row in range(len(lines)):
+        first = second = third = fourth = _ZERO
+        for byte in range(lines.shape[1]):
+            marks = lines[row, byte]
+            low, high = (
+                np.uint64(128 * byte + 4 * (marks & 15)),
+                np.uint64(128 * byte + 64 + 4 * (marks >> 4)),
+            )
+            first += sums[low] + sums[high]
+            second += sums[low + np.uint64(1)] + sums[high + np.uint64(1)]
+            third += sums[low + np.uint64(2)] + sums[high + np.uint64(2)]
+            fourth += sums[low + np.uint64(3)] + sums[high + np.uint64(3)]
+        out[row, 0], out[row, 1], out[row, 2], out[row, 3] = first, second, third, fourth

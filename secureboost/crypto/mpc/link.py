@@ -39,7 +39,7 @@ class Offered:
 
 @dataclass
 class Chosen:
-    """OTs that this party receives. Sending `flips` turns its random choices into its real ones (Beaver, 1995)."""
+    """OTs that this party receives. Sending `flips` turns random choices into real ones (Beaver, 1995)."""
 
     pool: SilentReceiver
     blocks: UInt64s
@@ -67,7 +67,7 @@ class Link:
         """New OTs each way. The peer draws the same with the roles swapped."""
         offered = Offered(self._sender, *self._sender.take(offers))
         blocks, number = self._receiver.take(choices.size)
-        randoms = blocks.view(np.uint8)[:, 0] & 1
+        randoms = blocks.view(np.uint8)[:, 0] & np.uint8(1)
         return offered, Chosen(self._receiver, blocks, number, randoms, randoms ^ choices.reshape(-1))
 
     def swap(self, offered: Offered, chosen: Chosen, message: NDArray[Any], size: int) -> "Reply":
@@ -127,7 +127,7 @@ class Reply:
 
 
 def pack(words: Words, width: int) -> bytes:
-    """Whole bytes for each element. The bits above `width` are cleared, since they could tell of its history."""
+    """Whole bytes for each element. Bits above `width` are cleared, since they tell of its history."""
     size = -(-width // 8)
     packed = words.stored(width).lines().view(np.uint8)[:, :size].copy()
     packed[:, -1] &= 0xFF >> -width % 8

@@ -14,13 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secureboost.arrays import Bools, UInt8s, UInt64s
-from secureboost.crypto.mpc import transfers
-from secureboost.crypto.mpc.backend import PrivateMask
+from secureboost.crypto.mpc import kernels, transfers
+from secureboost.crypto.mpc.backend import PrivateMask, prefix_steps
 from secureboost.crypto.mpc.link import Link
 from secureboost.crypto.mpc.words import Words
 
 # Two tables of 2**5 bits fill a word of pad. Shorter digits send less, and need more ANDs to be joined.
 _DIGIT_BITS = (4, 5)
+# Up to this many entries in all, comparing an index with each costs less than the flights that it saves.
+_FEW_ENTRIES = 2048
 
 
 class Pair:
@@ -118,29 +120,51 @@ class Pair:
 
         return apply
 
-    def lookup(self, index: UInt64s, tables: Sequence[Words], widths: Sequence[int]) -> list[Words]:
-        size = tables[0].shape[0]
-        table = np.zeros((_ring_size(size), len(tables)), np.uint64)
-        table[:size] = np.stack([column.low for column in tables], 1)
-        choices, own = (index[half].copy() for half in self._halves(len(index)))
-        found = self._rejoin(transfers.table_entries(self._link, choices, own, table, np.array(widths)))
-        return [Words(column) for column in found.T]
+    def to_bits(self, x: Words, count: int) -> Bools:
+        """A parallel-prefix adder on the two shares."""
+        own = x.digits(count)
+        lower = own[:, :-1]
+        makes = self._joint_product(lower.ravel() == 1, 1).bit(0).reshape(lower.shape)
+        spans = np.stack([makes, lower], -1).astype(np.uint64)
+        for upper, before in prefix_steps(count - 1):
+            spans[:, upper] = self._join_spans(spans[:, before], spans[:, upper])
+        bits = own == 1
+        bits[:, 1:] ^= spans[..., 0] == 1
+        return np.asarray(bits)
 
     def one_hot(self, index: UInt64s, size: int) -> Bools:
-        """One party marks its own index, and the other's bits rotate that line, one power of two at a time."""
-        length = _ring_size(size)
-        result = np.empty((len(index), size), np.bool_)
-        for rows in transfers.batches(len(index), 1, -(-length // 16)):
-            choices, own = (index[rows][half] for half in self._halves(len(index[rows])))
-            chosen = np.zeros((len(choices), length), np.uint8)
-            offered = (own[:, None] % length == np.arange(length, dtype=np.uint64)).view(np.uint8)
-            for bit in range(length.bit_length() - 1):
-                turns = (choices >> bit & 1).astype(np.uint8)
-                changes = transfers.bit_products(self._link, turns, offered ^ np.roll(offered, 1 << bit, 1))
-                chosen ^= changes[0] ^ (chosen ^ np.roll(chosen, 1 << bit, 1)) & turns[:, None]
-                offered ^= changes[1]
-            result[rows] = self._rejoin([chosen, offered])[:, :size]
-        return result
+        return np.unpackbits(self._mark(index, size), axis=1, count=size, bitorder="little").view(np.bool_)
+
+    def lookup(self, index: UInt64s, tables: Sequence[Words], widths: Sequence[int]) -> list[Words]:
+        """The shares of a one-hot line differ in one place, so the sums of the entries that they mark differ
+        by the wanted entry or its negative (Wagh, "Pika", 2022). Their counts of marks say which.
+        """
+        lines = self._mark(index, tables[0].shape[0])
+        marked = _marked_sums(lines, [table.low for table in tables])
+        counts = np.bitwise_count(lines).sum(1, dtype=np.uint8)
+        if not self._link.leads:
+            marked, counts = -marked, counts + 1
+        entries = [Words(column[:, None]) for column in marked.T]
+        wrong = self.mask(counts & 2 != 0, entries, [width - 1 for width in widths])
+        return [(entry - (part << 1))[:, 0] for entry, part in zip(entries, wrong, strict=True)]
+
+    def _mark(self, index: UInt64s, size: int) -> UInt8s:
+        """XOR shares of one-hot lines, packed. Each bit of the index doubles a line's length."""
+        count = max(1, (size - 1).bit_length())
+        if len(index) << count <= _FEW_ENTRIES:
+            entries = np.arange(1 << count, dtype=np.uint64) * self._link.leads
+            equal = self.is_zero(Words((index[:, None] - entries).ravel()), count)
+            return np.packbits(equal.reshape(len(index), 1 << count), axis=1, bitorder="little")
+        bits = self.to_bits(Words(index), count).view(np.uint8).T.copy()
+        lines = (bits[0] << 1 | bits[0] ^ self._link.leads)[:, None]
+        for place in range(1, count):
+            upper = transfers.line_products(self._link, bits[place], lines) ^ lines * bits[place, :, None]
+            if 1 << place < 8:
+                upper &= (1 << (1 << place)) - 1
+                lines = lines ^ upper | upper << (1 << place)
+            else:
+                lines = np.concatenate([lines ^ upper, upper], 1)
+        return np.asarray(lines)
 
     def _carries(self, x: Words, width: int) -> tuple[Bools, Bools]:
         """Whether adding the low `width` bits of the two shares carries, and whether it gives all ones."""
@@ -150,11 +174,15 @@ class Pair:
         choosing, offering = self._halves(len(bits))
         digits = self._rejoin(transfers.digit_carries(self._link, bits[choosing], bits[offering], digit_bits))
         while (count := digits.shape[1]) > 1:
-            lower, upper = digits[:, 0 : count - 1 : 2], digits[:, 1::2]
-            joined = self._conjoin(upper[..., 1].ravel(), lower.reshape(-1, 2)).reshape(lower.shape)
-            joined[..., 0] ^= upper[..., 0]
+            joined = self._join_spans(digits[:, 0 : count - 1 : 2], digits[:, 1::2])
             digits = np.concatenate([joined, digits[:, -1:]], 1) if count % 2 else joined
         return digits[:, 0, 0] == 1, digits[:, 0, 1] == 1
+
+    def _join_spans(self, lower: UInt64s, upper: UInt64s) -> UInt64s:
+        """The last axis says whether a span of bits makes a carry, and whether it passes one on."""
+        joined = self._conjoin(upper[..., 1].ravel(), lower.reshape(-1, 2)).reshape(lower.shape)
+        joined[..., 0] ^= upper[..., 0]
+        return joined
 
     def _conjoin(self, bits: UInt64s, values: UInt64s) -> UInt64s:
         """Each of the shared `bits` (n,) AND its line of the shared bits `values` (n, k)."""
@@ -198,5 +226,12 @@ def _negate(x: Words, condition: Bools) -> Words:
     return x - (x << 1).where(condition)
 
 
-def _ring_size(size: int) -> int:
-    return max(2, 1 << (size - 1).bit_length())
+def _marked_sums(lines: UInt8s, tables: Sequence[UInt64s]) -> UInt64s:
+    """The sum of each table's entries that each packed line marks, as (n, tables)."""
+    padded = np.zeros((-(-len(tables) // 4) * 4, 8 * lines.shape[1]), np.uint64)
+    padded[: len(tables), : len(tables[0])] = tables
+    ways = np.arange(16, dtype=np.uint64)[:, None] >> np.arange(4, dtype=np.uint64) & 1
+    totals = np.empty((len(padded) // 4, len(lines), 4), np.uint64)
+    for group, out in zip(padded.reshape(len(totals), 4, -1), totals, strict=True):
+        kernels.sum_marked(lines, (ways @ group.T.reshape(-1, 4, 4)).ravel(), out)
+    return np.concatenate(totals, 1)[:, : len(tables)]

@@ -97,7 +97,7 @@ class Bits(SharedArray):
 
 
 class Shared(SharedArray):
-    """Secret signed integers. A sum or difference is as wide as the narrower operand, and only it must fit."""
+    """Secret signed integers. A sum is as wide as the narrower operand, and only the sum must fit."""
 
     __slots__ = ()
 
@@ -158,7 +158,7 @@ class Shared(SharedArray):
         return self.total(lambda array: array.cumsum(axis))
 
     def total(self, function: Callable[[Any], Any]) -> "Shared":
-        """Apply a NumPy function that only adds elements up, such as `np.add.reduceat`."""
+        """Apply a NumPy function that only adds and subtracts elements, such as `np.add.reduceat`."""
         if self.role is Role.CLEAR and self.bits + self.size.bit_length() > self.words.capacity:
             check_estimate(function(self.words.floats()), self.words.capacity)
         return self._result(self.words.total(function), self.bits)

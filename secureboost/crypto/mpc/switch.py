@@ -37,6 +37,6 @@ class Switch:
             for some, product in zip(lines, mask(first, second, x.width), strict=True):
                 common = parties.reshare(product, x.width, peer).reshape(len(some), *words.shape[1:])
                 result.low[some] = common.low
-                if result.high is not None:
+                if result.high is not None and common.high is not None:
                     result.high[some] = common.high
         return Shared(result, x.width, x.role, None)

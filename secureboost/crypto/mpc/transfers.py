@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from secureboost.arrays import Int64s, UInt8s, UInt64s
+from secureboost.arrays import UInt8s, UInt64s
 from secureboost.crypto.mpc import kernels
 from secureboost.crypto.mpc.link import Chosen, Link, Offered
 from secureboost.crypto.mpc.words import LIMB
-from secureboost.crypto.symmetric import random_bytes
 
 # A batch takes at most this many OTs and words of pad each way. More would save flights but leave the cache.
 BATCH_TRANSFERS = 1 << 17
@@ -75,21 +74,24 @@ def carry(
     return chosen_shares, offered_shares
 
 
-def bit_products(link: Link, choices: UInt8s, values: UInt8s) -> tuple[UInt8s, UInt8s]:
-    """XOR shares of one party's bits (n,) times the other's long lines of bits (m, size), in one flight."""
-    size = values.shape[1]
-    words = -(-size // LIMB)
-    offered, chosen = link.draw(len(values), choices)
-    zero, one = (_unpack_lines(pads, size) for pads in offered.pads(words))
-    reply = link.swap(offered, chosen, np.packbits(values ^ zero ^ one), _bytes(len(choices) * size))
-    pads = _unpack_lines(chosen.pads(words), size)
-    offers = np.unpackbits(reply.wait().view(np.uint8), count=pads.size).reshape(pads.shape)
-    assert offered.flips is not None
-    return pads ^ offers & chosen.randoms[:, None], zero ^ values & offered.flips[:, None]
+def line_products(link: Link, choices: UInt8s, lines: UInt8s) -> UInt8s:
+    """XOR shares of each party's bits (n,) times the other's lines of bytes (n, size), added together."""
+    size = lines.shape[1]
+    words, shares = -(-size // 8), np.empty_like(lines)
+    for rows in batches(len(lines), 1, words):
+        own = lines[rows]
+        offered, chosen = link.draw(len(own), choices[rows])
+        zero, one = (pads.view(np.uint8)[:, :size] for pads in offered.pads(words))
+        reply = link.swap(offered, chosen, (own ^ zero ^ one).ravel(), own.size)
+        pads = chosen.pads(words).view(np.uint8)[:, :size]
+        offers = reply.wait().view(np.uint8)[: own.size].reshape(own.shape)
+        assert offered.flips is not None
+        shares[rows] = pads ^ offers * chosen.randoms[:, None] ^ zero ^ own * offered.flips[:, None]
+    return shares
 
 
 def digit_carries(link: Link, choices: UInt8s, own: UInt8s, digit_bits: int) -> tuple[UInt64s, UInt64s]:
-    """For each digit of the sum of the parties' numbers, whether it makes a carry and whether it passes one on.
+    """For each digit of the sum of the parties' numbers, whether it makes a carry and whether it passes one.
 
     The numbers come as bits (n, width), and the XOR shares go as (n, digits, 2). It takes two flights. Each
     digit is a 1-out-of-N OT in the manner of Naor and Pinkas (1999), with a place of its own in the pads for
@@ -112,49 +114,11 @@ def digit_carries(link: Link, choices: UInt8s, own: UInt8s, digit_bits: int) -> 
     return chosen_shares, offered_shares
 
 
-def table_entries(
-    link: Link, choices: UInt64s, own: UInt64s, table: UInt64s, widths: Int64s
-) -> tuple[UInt64s, UInt64s]:
-    """Shares of the lines of `table` at the sums of the parties' indices, modulo its length, a power of two.
-
-    It takes two flights. Each is a 1-out-of-N OT of the table rotated by the sender's index (Dessouky and
-    others, 2017). An entry's pad is the hash of the XOR of the pads that its number's bits choose.
-    """
-    size, columns = table.shape
-    bits, places, row_bits = size.bit_length() - 1, range(-(-columns // 2)), size * int(widths.sum())
-    chosen_shares = np.empty((len(choices), columns), np.uint64)
-    offered_shares = random_bytes(8 * len(own) * columns).view(np.uint64).reshape(len(own), columns)
-    for rows in batches(max(len(choices), len(own)), bits, size * len(places)):
-        asked, held = choices[rows], own[rows]
-        offered, chosen = link.draw(len(held) * bits, _unpack_lines(asked[:, None], bits))
-        reply = link.swap(offered, chosen, _NOTHING, 0)
-        zero, one = offered.pads(2)
-        reply.wait()
-        assert offered.flips is not None
-        keys = np.empty((len(held), size, 2), np.uint64)
-        kernels.entry_keys(zero, one, offered.flips.reshape(len(held), bits), keys)
-        pads = offered.pool.hash(
-            keys.reshape(-1, 2), offered.pool.numbers(len(held)), places, group_bits=bits
-        )
-        stream, message = _new_stream(len(held) * row_bits)
-        kernels.offer_entries(pads, held, table, widths, offered_shares[rows], stream)
-        reply = link.swap(offered, chosen, message, _bytes(len(asked) * row_bits))
-        keys = np.bitwise_xor.reduce(chosen.pads(2).reshape(len(asked), bits, 2), axis=1)
-        pads = chosen.pool.hash(keys, chosen.pool.numbers(len(asked)), places)
-        kernels.choose_entries(pads, asked, size, widths, reply.wait())
-        chosen_shares[rows] = pads[:, :columns]
-    return chosen_shares, offered_shares
-
-
 def batches(rows: int, transfers: int, words: int) -> Iterator[slice]:
     """Equal slices of rows that each take so many OTs and words of pad."""
     most = max(1, min(BATCH_TRANSFERS // transfers, BATCH_WORDS // words))
     count = -(-rows // most)
     return (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
-
-
-def _unpack_lines(lines: UInt64s, count: int) -> UInt8s:
-    return np.unpackbits(lines.view(np.uint8), axis=1, count=count, bitorder="little")
 
 
 def _pad_words(widths: Sequence[int]) -> int:

@@ -149,12 +149,12 @@ class Words:
         return Words(self.low >> shift | self.high << (LIMB - shift), high)
 
     def total(self, function: Callable[[UInt64s], Any]) -> "Words":
-        """Apply a function that adds up fewer than 2**32 elements, such as a sum along an axis."""
+        """Apply a function that adds and subtracts fewer than 2**31 elements, such as a sum along an axis."""
         if self.high is None:
             return Words(function(self.low))
-        middle = Words(function(self.low >> 32))
-        lower = Words(function(self.low & np.uint64(0xFFFFFFFF)), function(self.high))
-        return lower + Words(middle.low << 32, middle.low >> 32)
+        halves: list[Any] = [self.low << 32 >> 32, self.low >> 32]
+        lower, middle = (Words(function(half)).stored(2 * LIMB) for half in halves)
+        return lower + (middle << 32) + (Words(function(self.high)).stored(2 * LIMB) << LIMB)
 
     def fits(self, bits: int) -> bool:
         """Whether every element is a signed integer of `bits` bits."""

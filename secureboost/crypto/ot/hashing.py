@@ -20,18 +20,8 @@ class TweakableHash:
         self._encrypt = block_cipher(key).update_into
         self._allocate(_TILE)
 
-    def __call__(
-        self,
-        inputs: UInt64s,
-        number: int,
-        places: range,
-        offset: UInt64s | None = None,
-        group_bits: int = 0,
-    ) -> UInt64s:
-        """Block `place` of the hash of `inputs[i] ^ offset`, for each place, as (n, 2 * places).
-
-        Inputs are (n, 2), and input i has the number `number + (i >> group_bits)`.
-        """
+    def __call__(self, inputs: UInt64s, number: int, places: range, offset: UInt64s | None = None) -> UInt64s:
+        """Those blocks of the hash of each `inputs[i] ^ offset`, with number `number + i`, as (n, words)."""
         count = len(places)
         if count > self._capacity:
             self._allocate(count)
@@ -47,7 +37,7 @@ class TweakableHash:
             else:
                 _add_offset(tile, offset, tweaked)
                 self._encrypt(tweaked_bytes[: size * BLOCK_BYTES], inner_bytes)
-            _add_tweaks(inner, size, number, start, group_bits, places.start, count, tweaked)
+            _add_tweaks(inner, size, number + start, places.start, count, tweaked)
             self._encrypt(tweaked_bytes[: size * count * BLOCK_BYTES], outer_bytes)
             _feed_forward(inner, outer, count, outputs[2 * count * start : 2 * count * (start + size)])
         return outputs.reshape(len(inputs), 2 * count)
@@ -67,16 +57,14 @@ def _add_offset(words: UInt64s, offset: UInt64s, out: UInt64s) -> None:
 
 
 @compiled
-def _add_tweaks(
-    inner: UInt64s, size: int, number: int, start: int, group_bits: int, place: int, count: int, out: UInt64s
-) -> None:
+def _add_tweaks(inner: UInt64s, size: int, number: int, place: int, count: int, out: UInt64s) -> None:
     if count == 1:
         for i in range(size):
-            out[2 * i] = inner[2 * i] ^ np.uint64(number + (start + i >> group_bits))
+            out[2 * i] = inner[2 * i] ^ np.uint64(number + i)
             out[2 * i + 1] = inner[2 * i + 1] ^ np.uint64(place)
         return
     for i in range(size):
-        low, high = inner[2 * i] ^ np.uint64(number + (start + i >> group_bits)), inner[2 * i + 1]
+        low, high = inner[2 * i] ^ np.uint64(number + i), inner[2 * i + 1]
         for block in range(count):
             at = np.uint64(2 * (i * count + block))
             out[at], out[at + np.uint64(1)] = low, high ^ np.uint64(place + block)

@@ -66,7 +66,7 @@ class PadSender:
         )
 
     def correlated(self, corrections: UInt32s) -> UInt64s:
-        """The rows of both choices before hashing, as (2, n, 2). They differ by the same secret throughout."""
+        """The rows of both choices before hashing, as (2, n, 2). They always differ by one secret."""
         return _as_blocks(self._extension.extend(corrections[None]), self._offsets)
 
 

@@ -1,10 +1,10 @@
-"""Random correlated OTs for about five bits each: Yang, Weng, Lan, Zhang and Wang, "Ferret" (2020), semi-honest.
+"""Random correlated OTs for under five bits each: the semi-honest protocol of Yang et al., "Ferret" (2020).
 
 The sender gets a block q and the receiver `q ^ r * delta`, for a random bit r. The lowest bit of q is 0 and
 that of delta is 1, so r is the lowest bit of the receiver's block.
 
 Each batch stretches a few OTs kept from the last one, and the first batch a few from SoftSpokenOT. Some of
-them puncture trees (Guo and others, "Half-Tree", 2023), whose leaves are OTs in which just one r a tree is 1.
+them puncture trees (Guo et al., "Half-Tree", 2023), whose leaves are OTs in which just one r a tree is 1.
 The others are multiplied by a public sparse matrix and added to the leaves. The bits r are then a sample of
 learning parity with regular noise (LPN), and look random to the sender.
 """
@@ -53,9 +53,9 @@ class _Pool:
             self._refill()
         parts.append(self._ready[:missing])
         self._ready = self._ready[missing:]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts), self.numbers(count)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts), self._numbers(count)
 
-    def numbers(self, count: int) -> int:
+    def _numbers(self, count: int) -> int:
         first, self._next_number = self._next_number, self._next_number + count
         return first
 
@@ -65,7 +65,7 @@ class _Pool:
 
     def _left_children(self, nodes: UInt64s) -> UInt64s:
         inputs = nodes.reshape(-1, 2)
-        return self.hash(inputs, self.numbers(len(inputs)), range(1)).reshape(nodes.shape)
+        return self.hash(inputs, self._numbers(len(inputs)), range(1)).reshape(nodes.shape)
 
     def _refill(self) -> None:
         blocks = self._leaves(self._kept[DIMENSION:].reshape(DEPTH, TREES, 2)).reshape(LENGTH, 2)
