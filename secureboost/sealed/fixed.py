@@ -1,0 +1,91 @@
+"""Fixed-point helpers on shares. All of them are exact integer arithmetic, so the twin gives the same."""
+
+import numpy as np
+
+from secureboost.arrays import Float64s, Int64s
+from secureboost.crypto.mpc import ACTIVE, Arithmetic, Bits, Shared, stack
+from secureboost.crypto.mpc.words import Integers
+from secureboost.sealed.widths import FRACTION
+
+# An opened metric or gain keeps this many leading bits, which is about four digits.
+OPENED_BITS = 14
+_CONSTANT_FRACTION = 30
+
+
+def fixed(values: Float64s | float, fraction: int = FRACTION) -> Int64s:
+    return np.asarray(np.rint(np.ldexp(values, fraction)), np.int64)
+
+
+def private(mpc: Arithmetic, values: Integers, bits: int) -> Shared:
+    """An input of the active party. The others pass a blank of the same shape."""
+    return mpc.input(ACTIVE, values, np.shape(values), bits)
+
+
+def times_private(mpc: Arithmetic, x: Shared, values: Integers, value_bits: int, bits: int) -> Shared:
+    return mpc.multiply_private(x, ACTIVE, values, np.shape(values), value_bits, bits)
+
+
+def rounded(mpc: Arithmetic, x: Shared, shift: int) -> Shared:
+    """`x / 2**shift`, to the nearest integer."""
+    return mpc.truncate(x + (1 << shift - 1), shift)
+
+
+def scaled(mpc: Arithmetic, x: Shared, factor: float) -> Shared:
+    """`x` times a public number between -1 and 1."""
+    if factor in (-1, 0, 1):
+        return x * int(factor)
+    wide = mpc.extend(x, x.bits + _CONSTANT_FRACTION)
+    return rounded(mpc, wide * fixed(factor, _CONSTANT_FRACTION), _CONSTANT_FRACTION)
+
+
+def clamp(mpc: Arithmetic, x: Shared, low: Shared | int, high: Shared | int) -> tuple[Shared, Bits]:
+    """`x` within the bounds, and whether it was above them. Its distance from each must fit its width."""
+    room = stack([x - low, -x + high])
+    outside = mpc.is_negative(room)
+    excess = mpc.select(outside, room)
+    return x - excess[0] + excess[1], outside[1]
+
+
+def absolute(mpc: Arithmetic, x: Shared) -> tuple[Shared, Bits]:
+    """`|x|`, and whether `x` is negative."""
+    negative = mpc.is_negative(x)
+    return mpc.select(negative, -x, x), negative
+
+
+def normalise(mpc: Arithmetic, x: Shared) -> tuple[Shared, Shared, Shared]:
+    """Shift a positive `x` left until it fills its width. Return that, 2**shift and the shift."""
+    top = x.bits - 1
+    scaled_and_power = stack([x, mpc.constant(np.ones(x.shape, np.int64), x.bits)])
+    shift = mpc.constant(0, x.bits)
+    for step, count in ((8, (top - 1) // 8), (1, 7)):
+        powers = np.array([1 << step * steps for steps in range(count + 1)], object)
+        fits = mpc.less(scaled_and_power[0][..., None], (1 << top) // powers[1:])
+        steps = mpc.to_integer(fits, x.bits)
+        factor = ((steps * np.diff(powers)).sum(-1) + 1).narrow(step * count + 2)
+        scaled_and_power = mpc.multiply(scaled_and_power, factor, x.bits)
+        shift = shift + steps.sum(-1) * step
+    return scaled_and_power[0], scaled_and_power[1], shift
+
+
+def octaves(mpc: Arithmetic, x: Shared) -> Shared:
+    """`e + f` in fixed point, where the positive integer `x` is `2**e * (1 + f)`.
+
+    Even steps of this follow a function over many orders of magnitude. `x` needs over FRACTION + 2 bits.
+    """
+    mantissa, _, shift = normalise(mpc, x)
+    bits = FRACTION + 8
+    fraction = mpc.extend(mpc.truncate(mantissa, x.bits - 2 - FRACTION), bits)
+    return ((x.bits - 3 - shift).narrow(8) << FRACTION) + fraction
+
+
+def open_rounded(mpc: Arithmetic, x: Shared, purpose: str) -> Float64s | None:
+    """Open to the active party the sign, the size and the leading bits of `x`, and none of its others."""
+    size, negative = absolute(mpc, x)
+    mantissa, _, shift = normalise(mpc, (size << 1) + 1)
+    dropped = x.bits - OPENED_BITS
+    parts = [mpc.to_integer(negative, OPENED_BITS + 1), mpc.truncate(mantissa, dropped), shift]
+    opened = mpc.open(stack([part.narrow(OPENED_BITS + 1) for part in parts]), ACTIVE, purpose)
+    if opened is None:
+        return None
+    signs, leading, shifts = opened
+    return np.asarray(np.where(signs, -1, 1) * np.floor(np.ldexp(leading + 0.5, dropped - 1 - shifts)))
