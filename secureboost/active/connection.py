@@ -112,6 +112,7 @@ class Connection:
         self.folder, self.peers, self.links = folder, peers, links
         self.accepted: list[wire.Accepted] = []
         self._digests: UInt64s | None = None
+        self._grouped = False
 
     @property
     def bytes_on_wire(self) -> int:
@@ -120,8 +121,9 @@ class Connection:
     def offers(self) -> list[wire.Offer]:
         return fetch_offers(self.links, [peer.dataset for peer in self.peers])
 
-    def align_requests(self, ids: int, join: str) -> list[wire.Align]:
-        return align_requests([peer.dataset for peer in self.peers], ids, join)
+    def align_requests(self, ids: int, join: str, sealed: bool = False) -> list[wire.Align]:
+        self._grouped = sealed and len(self.peers) > 1
+        return align_requests([peer.dataset for peer in self.peers], ids, join, sealed)
 
     def propose(self, requests: Sequence[Any], table: Table | None = None) -> None:
         """Have each peer accept its request, which reveals no id. A table to align is hashed meanwhile."""
@@ -129,6 +131,8 @@ class Connection:
             link.tell(request)
         self._digests = None if table is None else digests_of(table.ids)
         self.accepted = [link.expect(wire.Accepted) for link in self.links]
+        if self._grouped:
+            relay_seed(self.links)
 
     def align(
         self, table: Table, candidates: Int64s, join: str, least: int, observer: Observer, **facts: object

@@ -34,6 +34,10 @@ def share_command(
         list[str] | None,
         Option("--reason", metavar="COLUMN=TEXT", help="Publish what to tell customers; may be repeated."),
     ] = None,
+    beside: Annotated[
+        list[str] | None,
+        Option(metavar="PEER", help="Another passive party, already trusted, to compute beside; may be repeated."),
+    ] = None,
     terms: Terms = None,
     encoding: Annotated[str | None, Option(help="The encoding of a text file. Default: serve's.")] = None,
     database_env: Annotated[
@@ -48,7 +52,7 @@ def share_command(
     from secureboost.party.folder import PartyFolder
     from secureboost.passive.grants import grant_table
 
-    named = {"purposes": purpose and [purpose], "until": until and until.date()}
+    named = {"purposes": purpose and [purpose], "until": until and until.date(), "beside": listed(beside)}
     aliases = grant_table(
         PartyFolder(folder),
         dataset,

@@ -47,6 +47,8 @@ class Grant(StrictModel):
     max_depth: PositiveInt = 8
     max_bins: PositiveInt = 64
     allow_apart: bool = False
+    # In sealed mode the passive parties hold one secret share, so a false one would give the peer both.
+    beside: list[Name] = Field(default=[])
     disclosure_limit: NonNegativeFloat = 0.05
     max_ids: Quota = 10_000_000
     max_routed_rows: Quota = 1_000_000_000

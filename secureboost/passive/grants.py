@@ -31,11 +31,12 @@ def grant_table(
     encoding: str | None = None,
     database_env: str | None = None,
     refresh_seconds: float | None = None,
-    terms: Mapping[str, object] | None = None,
+    terms: Mapping[str, Any] | None = None,
 ) -> dict[str, str]:
     """Offer a table to a peer. Settings that are not named stay as they were. Returns the aliases."""
     checked_name(name, "data set")
-    anchors(folder, peer)
+    for party in peer, *(terms or {}).get("beside", ()):
+        anchors(folder, party)
     known = folder.config.datasets.get(name)
     read_as = encoding or (known and known.encoding) or "utf-8"
     if database_env:

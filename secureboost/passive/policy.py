@@ -39,6 +39,12 @@ class Caller:
         self._checked = config
         return config
 
+    def vouches(self, peer: str, chain: Sequence[x509.Certificate]) -> bool:
+        """Whether this party trusts the chain as that other peer's, and it is not also the caller's."""
+        if peer not in self.config().peers or trust.anchors(self._folder, self.name).accept(chain):
+            return False
+        return trust.anchors(self._folder, peer).accept(chain)
+
     def check_not_revoked(self, run: str) -> None:
         if run in self.config().peers[self.name].revoked_runs:
             raise RefusedError("its operator has revoked this model")
@@ -78,6 +84,26 @@ class Permit:
                 "a left join with several peers shows which ids this peer alone holds", "allow_apart"
             )
 
+    def check_group(self, align: wire.Align, mode: Mode) -> None:
+        together = align.group if not align.apart else 1
+        fits = 1 <= align.party <= align.group <= limits.MAX_PEERS and align.peers == together
+        if not (fits if mode.sealed else align.group == align.party == 0):
+            raise ProtocolError("the number of passive parties does not fit the task")
+        if align.group - 1 > len(self.current()[1].beside):
+            raise self._not_beside()
+
+    def partner(self, certificates: bytes, statement: bytes, signature: bytes) -> str:
+        """The name of the passive party that signed, if the grant lets this one compute beside it."""
+        chain = signer(certificates, statement, signature)
+        for name in self.current()[1].beside:
+            if name != self.caller.name and self.caller.vouches(name, chain):
+                return name
+        raise self._not_beside()
+
+    def _not_beside(self) -> RefusedError:
+        advice = ", by running `secureboost trust` on each one's identity.pem and then `share --beside`"
+        return self.refusal("its grant does not name every other passive party of this task", "beside", advice)
+
     def check_use(self, purpose: Purpose, mode: Mode, columns: Iterable[str]) -> None:
         grant = self.current()[1]
         if purpose not in grant.purposes:
@@ -90,7 +116,7 @@ class Permit:
 
     def check_plan(self, plan: wire.Train) -> None:
         grant = self.current()[1]
-        if plan.key_bits < grant.min_key_bits:
+        if plan.cipher == "paillier" and plan.key_bits < grant.min_key_bits:
             raise self.refusal(f"the key must have at least {grant.min_key_bits} bits", "min_key_bits")
         for what, asked, setting, most in (
             ("trees", plan.model_rounds * plan.outputs, "max_trees", grant.max_trees),

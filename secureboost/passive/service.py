@@ -140,7 +140,7 @@ def _offer(permit: Permit) -> wire.Offer:
         wire.Offer.Column(alias=alias, reason=grant.reasons.get(column))
         for alias, column in permit.columns().items()
     ]
-    return wire.Offer(columns=columns, purposes=grant.purposes)
+    return wire.Offer(columns=columns, purposes=grant.purposes, modes=grant.modes)
 
 
 class RunConversations:

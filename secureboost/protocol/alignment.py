@@ -14,6 +14,7 @@ from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
 
+
 def digests_of(ids: Ids) -> UInt64s:
     digests, start = np.empty((len(ids), 2), np.uint64), 0
     for offsets, data in ids.batches():
@@ -38,10 +39,11 @@ class Alignment:
         return len(self.rows if present is None else present)
 
 
-def align_requests(datasets: Sequence[str], ids: int, join: str) -> list[wire.Align]:
+def align_requests(datasets: Sequence[str], ids: int, join: str, sealed: bool = False) -> list[wire.Align]:
     together = len(datasets) if join == "inner" else 1
     return [
-        wire.Align(dataset=name, ids=ids, peers=together, apart=together < len(datasets)) for name in datasets
+        wire.Align(dataset=name, ids=ids, peers=together, apart=together < len(datasets), group=len(datasets) * sealed, party=party * sealed)
+        for party, name in enumerate(datasets, 1)
     ]
 
 
@@ -64,6 +66,6 @@ def intersect(
     return Alignment(rows, [np.flatnonzero(np.isin(rows, candidates[match])) for match in matches])
 
 
-def answer_intersection(link: Link, request: wire.Align, digests: UInt64s) -> Int64s:
+def answer_intersection(link: Link, request: wire.Align, digests: UInt64s, seed: bytes) -> Int64s:
     """The passive party's side: the positions in `digests` of the ids that every party holds."""
-    return intersect_as_passive(digests, link, request.ids, request.peers)
+    return intersect_as_passive(digests, link, request.ids, request.peers, seed)

@@ -89,8 +89,7 @@ class EncryptedHistograms:
         """The paper's way: ciphertexts once a tree, and each row's node in the clear."""
         layout = self._layout(level, samples, 1, nodes=sum(map(slots_at, range(self._max_depth))))
         _request(samples, layout, wire.Sum(by_node=True, node_count=level.slot_count, reuse=level.depth > 0))
-        nodes, size = level.slots.astype("<i2").tobytes(), limits.FRAME_BYTES
-        _broadcast(samples, (nodes[start : start + size] for start in range(0, len(nodes), size)))
+        _broadcast(samples, in_frames(level.slots.astype("<i2").tobytes()))
         if level.depth == 0:
             self._upload(samples, layout, level, np.zeros_like(level.slots), 1)
         return layout
@@ -195,11 +194,7 @@ class HistogramServer:
         self._aggregator.close()
 
     def _receive_nodes(self) -> Int32s:
-        data = bytearray()
-        for blob in self._link.receive_run():
-            data += blob
-            if len(data) > 2 * self._rows:
-                break
-        if Fact.NODES not in MODES[self._plan.mode].reveals or len(data) != 2 * self._rows:
+        if Fact.NODES not in MODES[self._plan.mode].reveals:
             raise ProtocolError("the rows' nodes do not fit the run")
+        data = receive_exactly(self._link, 2 * self._rows, "the rows' nodes")
         return np.frombuffer(data, "<i2").astype(np.int32)

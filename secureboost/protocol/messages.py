@@ -15,6 +15,7 @@ from secureboost.errors import ProtocolError
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Expected, HungUpError, Link
 
+
 _TASKS: dict[type, str] = {
     wire.Align: "align: accepted",
     wire.Train: "train: accepted",
@@ -31,9 +32,20 @@ ORDER: dict[str, dict[type, str]] = {
     "described": _TASKS,
     "align: accepted": {wire.Done: "ended"},
     "train: accepted": {wire.Done: "train: aligned"},
-    "train: aligned": {wire.Begin: "train: growing"},
+    "train: aligned": {wire.Begin: "train: growing", wire.Seal: "sealed: ready"},
     "train: growing": dict.fromkeys([wire.Sum, wire.Route, wire.Commit, wire.Settle], "train: growing"),
-    "predict: accepted": {wire.Done: "predict: routing"},
+    "sealed: ready": {wire.Start: "sealed: growing"},
+    "sealed: growing": {
+        **dict.fromkeys([wire.Round, wire.Start], "sealed: growing"),
+        wire.Finish: "sealed: finished",
+        wire.Settle: "ended",
+    },
+    "sealed: finished": {wire.Commit: "sealed: committed"},
+    "sealed: committed": {wire.Settle: "ended"},
+    "predict: accepted": {wire.Done: "predict: aligned"},
+    "predict: aligned": {wire.Route: "predict: routing", wire.MeasureDrift: "predict: routing", wire.Seal: "sealed: predicting"},
+    "sealed: predicting": {wire.Infer: "sealed: predicted"},
+    "sealed: predicted": {wire.MeasureDrift: "ended"},
     "predict: routing": dict.fromkeys([wire.Route, wire.MeasureDrift], "predict: routing"),
     "score: accepted": {wire.Done: "score: open"},
     "score: open": dict.fromkeys([wire.Ask, wire.Narrow, wire.Route], "score: open"),
@@ -75,8 +87,10 @@ class Requests:
     def __init__(self, link: Link) -> None:
         self.link, self._state = link, "new"
 
-    def next(self) -> Any:
-        request: Any = self.link.expect(*ORDER[self._state])
+    def next(self, *kinds: type) -> Any:
+        """The next request, which must be legal now and, if `kinds` are named, one of those."""
+        legal = [kind for kind in ORDER[self._state] if kind in kinds or not kinds]
+        request: Any = self.link.expect(*legal)
         self._state = ORDER[self._state][type(request)]
         return request
 
@@ -86,7 +100,7 @@ class Requests:
         """Hand each request to the handler of its type, after `check`, until the task or the stream ends."""
         while ORDER[self._state]:
             try:
-                request = self.next()
+                request = self.next(*handlers)
             except HungUpError:
                 self._state = "ended"
                 return
@@ -99,3 +113,20 @@ def ask_each(links: Sequence[Link], requests: Sequence[Any], reply: type[Expecte
     for link, request in zip(links, requests, strict=True):
         link.tell(request)
     return [link.expect(reply) for link in links]
+
+
+def in_frames(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + limits.FRAME_BYTES] for start in range(0, len(data), limits.FRAME_BYTES))
+
+
+
+def receive_exactly(link: Link, size: int, what: str) -> bytes:
+    """A run of blobs that must hold exactly `size` bytes."""
+    data = bytearray()
+    for blob in link.receive_run():
+        data += blob
+        if len(data) > size:
+            break
+    if len(data) != size:
+        raise ProtocolError(f"{what} do not fit the run")
+    return bytes(data)

@@ -23,6 +23,9 @@ class Fact(Enum):
     COLUMNS = "active", "Each passive column's alias, its number of bins and whether it is text"
     SUMS = "active", "The sums of gradients in each passive bin, from which many rows' bins can be worked out"
     PATHS = "active", "The way that each row takes through each tree"
+    SHAPES = "every party", ("The kind of loss, each column's number of bins and whether it is text or has gaps, "
+    "each tree's shape, and which party owns each node")
+    METRICS = "active", "The metrics of the model and each column's total gain, to about four digits"
     SCORES = "active", "The score of each row that it asks for"
 
     def __init__(self, role: str, text: str) -> None:
@@ -39,17 +42,24 @@ class Mode:
     ciphers: tuple[str, ...] = ("paillier",)
     local_trees: int | None = None
 
+    @property
+    def sealed(self) -> bool:
+        """Whether the parties compute on secret shares. Only a mode that lists the sums may open them."""
+        return Fact.SUMS not in self.reveals
+
     def facts(self, role: str) -> list[str]:
         """What a party in this role learns."""
         return [fact.text for fact in Fact if fact in self.reveals and fact.role in (role, "every party")]
 
 
-_BLIND = frozenset({Fact.IDS, Fact.PLAN, Fact.LOOKUP_TABLE, Fact.COLUMNS, Fact.SUMS, Fact.PATHS, Fact.SCORES})
+_ALWAYS = frozenset({Fact.IDS, Fact.PLAN, Fact.LOOKUP_TABLE, Fact.COLUMNS, Fact.METRICS, Fact.SCORES})
+_BLIND = _ALWAYS | {Fact.SUMS, Fact.PATHS}
 MODES = {
     mode.name: mode
     for mode in (
-        Mode("blind", "hides from passive parties which rows are in the same node", _BLIND),
-        Mode("classic", "is the paper's protocol, which shows that", _BLIND | {Fact.NODES}),
+        Mode("sealed", "shows nobody a gradient, a sum or a path", _ALWAYS | {Fact.SHAPES}, ("lattice", "paillier")),
+        Mode("blind", "shows the active party sums and paths", _BLIND),
+        Mode("classic", "is the paper's protocol, which also shows passive parties the nodes", _BLIND | {Fact.NODES}),
         Mode("rl", "is classic with a local first tree", _BLIND | {Fact.NODES}, local_trees=1),
     )
 }

@@ -47,9 +47,8 @@ def check_plan(plan: wire.Train) -> Mode:
     return mode
 
 
-def ask_features(link: Link, plan: wire.Train, key: PublicKey) -> wire.Features:
-    """The active party's side: send the run's public key, and learn the sizes of the peer's features."""
-    link.tell(wire.Begin(public_key=key.to_bytes()))
+def receive_features(link: Link, plan: wire.Train) -> wire.Features:
+    """The active party's side: the sizes of the peer's features."""
     told = link.expect(wire.Features)
     if [feature.alias for feature in told.features] != list(plan.aliases) or not all(
         2 <= feature.bins <= limits.MAX_BINS + 1 and feature.implied_bin < feature.bins
@@ -66,23 +65,11 @@ def read_key(request: wire.Begin, plan: wire.Train) -> PublicKey:
     return key
 
 
-def tell_features(
-    link: Link,
-    lookup: LookupTable,
-    aliases: Sequence[str],
-    reasons: Mapping[str, str],
-    implied_bins: Sequence[int],
-    snapshot: str,
-) -> None:
-    """The passive party's side. `reasons` are the published texts, by column."""
+def tell_features(link: Link, lookup: LookupTable, aliases: Sequence[str], reasons: Mapping[str, str], snapshot: str, **facts: Sequence[Any]) -> None:
+    """The passive party's side. `reasons` are by column, and `facts` are further fields by feature."""
     features = [
-        wire.Features.Feature(
-            alias=alias,
-            reason=reasons.get(feature.name),
-            bins=feature.bins,
-            categorical=feature.categorical,
-            implied_bin=implied,
-        )
-        for alias, feature, implied in zip(aliases, lookup.features, implied_bins, strict=True)
+        wire.Features.Feature(alias=alias, reason=reasons.get(feature.name), bins=feature.bins,
+            categorical=feature.categorical, **{name: values[at] for name, values in facts.items()})
+        for at, (alias, feature) in enumerate(zip(aliases, lookup.features, strict=True))
     ]
     link.tell(wire.Features(features=features, snapshot=snapshot))

@@ -15,7 +15,7 @@ class Frame(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., more: _Optional[bool] = ...) -> None: ...
 
 class Message(_message.Message):
-    __slots__ = ("blob", "done", "describe", "offer", "align", "train", "predict", "accepted", "begin", "features", "sum", "route", "commit", "settle", "measure_drift", "drift", "resume", "score", "ask", "narrow")
+    __slots__ = ("blob", "done", "describe", "offer", "align", "train", "predict", "accepted", "begin", "features", "sum", "route", "commit", "settle", "measure_drift", "drift", "resume", "score", "seal", "start", "round", "finish", "infer", "ask", "narrow")
     BLOB_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +34,11 @@ class Message(_message.Message):
     DRIFT_FIELD_NUMBER: _ClassVar[int]
     RESUME_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
+    SEAL_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    INFER_FIELD_NUMBER: _ClassVar[int]
     ASK_FIELD_NUMBER: _ClassVar[int]
     NARROW_FIELD_NUMBER: _ClassVar[int]
     blob: bytes
@@ -54,9 +59,14 @@ class Message(_message.Message):
     drift: Drift
     resume: Resume
     score: Score
+    seal: Seal
+    start: Start
+    round: Round
+    finish: Finish
+    infer: Infer
     ask: Ask
     narrow: Narrow
-    def __init__(self, blob: _Optional[bytes] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., align: _Optional[_Union[Align, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., accepted: _Optional[_Union[Accepted, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., sum: _Optional[_Union[Sum, _Mapping]] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., measure_drift: _Optional[_Union[MeasureDrift, _Mapping]] = ..., drift: _Optional[_Union[Drift, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., ask: _Optional[_Union[Ask, _Mapping]] = ..., narrow: _Optional[_Union[Narrow, _Mapping]] = ...) -> None: ...
+    def __init__(self, blob: _Optional[bytes] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., align: _Optional[_Union[Align, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., accepted: _Optional[_Union[Accepted, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., sum: _Optional[_Union[Sum, _Mapping]] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., measure_drift: _Optional[_Union[MeasureDrift, _Mapping]] = ..., drift: _Optional[_Union[Drift, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., round: _Optional[_Union[Round, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., infer: _Optional[_Union[Infer, _Mapping]] = ..., ask: _Optional[_Union[Ask, _Mapping]] = ..., narrow: _Optional[_Union[Narrow, _Mapping]] = ...) -> None: ...
 
 class Done(_message.Message):
     __slots__ = ()
@@ -69,7 +79,7 @@ class Describe(_message.Message):
     def __init__(self, dataset: _Optional[str] = ...) -> None: ...
 
 class Offer(_message.Message):
-    __slots__ = ("columns", "purposes")
+    __slots__ = ("columns", "purposes", "modes")
     class Column(_message.Message):
         __slots__ = ("alias", "reason")
         ALIAS_FIELD_NUMBER: _ClassVar[int]
@@ -79,21 +89,27 @@ class Offer(_message.Message):
         def __init__(self, alias: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     PURPOSES_FIELD_NUMBER: _ClassVar[int]
+    MODES_FIELD_NUMBER: _ClassVar[int]
     columns: _containers.RepeatedCompositeFieldContainer[Offer.Column]
     purposes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, columns: _Optional[_Iterable[_Union[Offer.Column, _Mapping]]] = ..., purposes: _Optional[_Iterable[str]] = ...) -> None: ...
+    modes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, columns: _Optional[_Iterable[_Union[Offer.Column, _Mapping]]] = ..., purposes: _Optional[_Iterable[str]] = ..., modes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Align(_message.Message):
-    __slots__ = ("dataset", "ids", "peers", "apart")
+    __slots__ = ("dataset", "ids", "peers", "apart", "group", "party")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     PEERS_FIELD_NUMBER: _ClassVar[int]
     APART_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    PARTY_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     ids: int
     peers: int
     apart: bool
-    def __init__(self, dataset: _Optional[str] = ..., ids: _Optional[int] = ..., peers: _Optional[int] = ..., apart: _Optional[bool] = ...) -> None: ...
+    group: int
+    party: int
+    def __init__(self, dataset: _Optional[str] = ..., ids: _Optional[int] = ..., peers: _Optional[int] = ..., apart: _Optional[bool] = ..., group: _Optional[int] = ..., party: _Optional[int] = ...) -> None: ...
 
 class Train(_message.Message):
     __slots__ = ("align", "run", "model", "mode", "key_bits", "aliases", "max_bin", "max_depth", "outputs", "model_rounds", "summed_rounds", "base_run", "cipher")
@@ -186,18 +202,20 @@ class Begin(_message.Message):
 class Features(_message.Message):
     __slots__ = ("features", "snapshot")
     class Feature(_message.Message):
-        __slots__ = ("alias", "reason", "bins", "categorical", "implied_bin")
+        __slots__ = ("alias", "reason", "bins", "categorical", "implied_bin", "gaps")
         ALIAS_FIELD_NUMBER: _ClassVar[int]
         REASON_FIELD_NUMBER: _ClassVar[int]
         BINS_FIELD_NUMBER: _ClassVar[int]
         CATEGORICAL_FIELD_NUMBER: _ClassVar[int]
         IMPLIED_BIN_FIELD_NUMBER: _ClassVar[int]
+        GAPS_FIELD_NUMBER: _ClassVar[int]
         alias: str
         reason: str
         bins: int
         categorical: bool
         implied_bin: int
-        def __init__(self, alias: _Optional[str] = ..., reason: _Optional[str] = ..., bins: _Optional[int] = ..., categorical: _Optional[bool] = ..., implied_bin: _Optional[int] = ...) -> None: ...
+        gaps: bool
+        def __init__(self, alias: _Optional[str] = ..., reason: _Optional[str] = ..., bins: _Optional[int] = ..., categorical: _Optional[bool] = ..., implied_bin: _Optional[int] = ..., gaps: _Optional[bool] = ...) -> None: ...
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     features: _containers.RepeatedCompositeFieldContainer[Features.Feature]
@@ -283,3 +301,55 @@ class Drift(_message.Message):
     INDEXES_FIELD_NUMBER: _ClassVar[int]
     indexes: _containers.RepeatedScalarFieldContainer[float]
     def __init__(self, indexes: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class SignedKey(_message.Message):
+    __slots__ = ("key", "certificates", "signature")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATES_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    key: bytes
+    certificates: bytes
+    signature: bytes
+    def __init__(self, key: _Optional[bytes] = ..., certificates: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class SignedKeys(_message.Message):
+    __slots__ = ("keys",)
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedCompositeFieldContainer[SignedKey]
+    def __init__(self, keys: _Optional[_Iterable[_Union[SignedKey, _Mapping]]] = ...) -> None: ...
+
+class Seal(_message.Message):
+    __slots__ = ("left_join",)
+    LEFT_JOIN_FIELD_NUMBER: _ClassVar[int]
+    left_join: bool
+    def __init__(self, left_join: _Optional[bool] = ...) -> None: ...
+
+class Start(_message.Message):
+    __slots__ = ("plan", "rounds", "tag")
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    TAG_FIELD_NUMBER: _ClassVar[int]
+    plan: bytes
+    rounds: int
+    tag: str
+    def __init__(self, plan: _Optional[bytes] = ..., rounds: _Optional[int] = ..., tag: _Optional[str] = ...) -> None: ...
+
+class Round(_message.Message):
+    __slots__ = ("number", "features", "tag")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    TAG_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    features: _containers.RepeatedScalarFieldContainer[int]
+    tag: str
+    def __init__(self, number: _Optional[int] = ..., features: _Optional[_Iterable[int]] = ..., tag: _Optional[str] = ...) -> None: ...
+
+class Finish(_message.Message):
+    __slots__ = ("rounds",)
+    ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    rounds: int
+    def __init__(self, rounds: _Optional[int] = ...) -> None: ...
+
+class Infer(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...

@@ -20,6 +20,7 @@ from secureboost import limits
 from secureboost.errors import LinkError, ProtocolError, SecureBoostError
 from secureboost.transport import federation_pb2 as wire
 
+
 PROTOCOL_VERSION = "2"
 VERSION_HEADER = "secureboost-protocol"
 SERVICE = wire.DESCRIPTOR.services_by_name["PassiveParty"].full_name
@@ -170,10 +171,7 @@ class Link:
             if not frame.data:
                 raise ProtocolError("a message has an empty frame")
         self.bytes_received += len(data)
-        try:
-            message = wire.Message.FromString(bytes(data))
-        except DecodeError:
-            raise ProtocolError("a message is not valid protobuf") from None
+        message = parse(wire.Message, bytes(data))
         if self.tap is not None:
             self.tap(message, True)
         field = message.WhichOneof("body")
@@ -187,3 +185,10 @@ def _wake(frames: _Frames) -> None:
     # Nobody waits on a full queue.
     with suppress(queue.Full):
         frames.put_nowait(None)
+
+
+def parse(kind: type[Expected], data: bytes) -> Expected:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise ProtocolError("a message is not valid protobuf") from None

@@ -58,10 +58,10 @@ def intersect_as_active(digests: UInt64s, channels: Sequence[Channel], peer_size
     return np.flatnonzero(common)
 
 
-def intersect_as_passive(digests: UInt64s, channel: Channel, active_size: int, peer_count: int) -> Int64s:
+def intersect_as_passive(digests: UInt64s, channel: Channel, active_size: int, peer_count: int, seed: bytes = b"") -> Int64s:
     """Ascending indexes of the ids that all parties hold. `peer_count` counts the passive parties."""
     _check_sizes(active_size, peer_count)
-    shares = ZeroShares(channel, peer_count)
+    shares = ZeroShares(channel, peer_count, seed)
     salt = sized(channel.receive(), SALT_BYTES, "alignment salt").tobytes()
     shards = Shards(digests, active_size, salt)
     oprf = OprfSender(channel, store.cell_count(active_size / shards.count))

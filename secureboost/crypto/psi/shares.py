@@ -28,7 +28,8 @@ def relay_keys(channel: Channel, keys: Sequence[bytes], peer: int) -> None:
 
 
 class ZeroShares:
-    def __init__(self, channel: Channel, peer_count: int) -> None:
+    def __init__(self, channel: Channel, peer_count: int, seed: bytes = b"") -> None:
+        """A `seed` that only the passive parties know makes replacing the relayed keys useless."""
         secret = X25519PrivateKey.generate()
         own = secret.public_key().public_bytes_raw()
         channel.send(own)
@@ -37,7 +38,7 @@ class ZeroShares:
         # A key given twice would cancel itself out of the share.
         if len({own, *others}) != peer_count:
             raise ProtocolError("The list of alignment keys repeats a key.")
-        self._pairs = [Permutation(_agree(secret, own, other)) for other in others]
+        self._pairs = [Permutation(_agree(secret, own, other, seed)) for other in others]
 
     def of(self, digests: UInt64s) -> UInt32s:
         """Each id's share, as (4, ids)."""
@@ -47,10 +48,10 @@ class ZeroShares:
         return shares.view(np.uint32).T
 
 
-def _agree(secret: X25519PrivateKey, own: bytes, other: bytes) -> bytes:
+def _agree(secret: X25519PrivateKey, own: bytes, other: bytes, seed: bytes) -> bytes:
     try:
         shared = secret.exchange(X25519PublicKey.from_public_bytes(other))
     except ValueError:
         raise ProtocolError("An alignment key is a point of small order.") from None
     transcript = shared + min(own, other) + max(own, other)
-    return hashlib.blake2b(transcript, digest_size=BLOCK_BYTES, person=b"zero shares").digest()
+    return hashlib.blake2b(transcript, digest_size=BLOCK_BYTES, key=seed, person=b"zero shares").digest()
