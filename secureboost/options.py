@@ -21,7 +21,7 @@ _RETRY_SECONDS, _RETRY_HELP = 120.0, "How long to wait for a peer that drops out
 class Compute:
     """How a party does its own arithmetic. No choice here changes the model."""
 
-    engine: str = option("native", f"The Paillier engine: {', '.join(ENGINES)}.")
+    engine: str | None = option(None, f"The Paillier engine: {', '.join(ENGINES)}. Default: native.")
     threads: int | None = option(None, "Threads for heavy work. Default: every core.")
     scheduler: str | None = option(
         None, "The address of this party's own Dask cluster, whose workers then run the engine."
@@ -29,6 +29,10 @@ class Compute:
     scheduler_ca: Path | None = option(None, "For a tls:// scheduler: the certificate of the cluster's CA.")
     scheduler_cert: Path | None = option(None, "For a tls:// scheduler: a client certificate from that CA.")
     scheduler_key: Path | None = option(None, "The private key of --scheduler-cert.")
+
+    @property
+    def engine_name(self) -> str:
+        return self.engine or "native"
 
     @property
     def thread_count(self) -> int:
@@ -49,7 +53,12 @@ class TrainingOptions(Compute, BoostingOptions):
     mode: str = option(
         DEFAULT_MODE.name, "; ".join(f"{mode.name} {mode.summary}" for mode in MODES.values()) + "."
     )
-    key_bits: int = option(2048, f"Paillier key size: {' or '.join(map(str, limits.KEY_SIZES))}.")
+    cipher: str | None = option(
+        None,
+        "How sums by bin are encrypted: lattice or paillier. Default: lattice in the sealed mode, unless "
+        "--engine, --key-bits or --scheduler is given.",
+    )
+    key_bits: int | None = option(None, "The size of a Paillier key: 2048 (default) or 3072.")
     join: str = option("inner", "inner keeps rows that every peer has; left keeps all, with gaps as missing.")
     positive_class: str | None = option(
         None, "The label of the event. Not needed for 0/1, true/false, yes/no."
@@ -62,7 +71,9 @@ class TrainingOptions(Compute, BoostingOptions):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PredictionOptions:
-    mode: str = option("blind", "classic shows passive parties the path of each row; blind does not.")
+    mode: str | None = option(
+        None, "Default: sealed for a sealed model, else blind. classic shows passive parties each row's path."
+    )
     join: str | None = option(None, "inner or left. Default: as in training.")
     retry_seconds: float = option(_RETRY_SECONDS, _RETRY_HELP)
 
@@ -88,7 +99,7 @@ def _as_in_training(name: str) -> Any:
 @dataclass(kw_only=True, eq=False, repr=False)
 class ScreenOptions(Compute):
     max_bin: int = option(10, "Most bins for a column's values; missing values get one more.")
-    key_bits: int = _as_in_training("key_bits")
+    key_bits: int | None = _as_in_training("key_bits")
     join: str = _as_in_training("join")
     positive_class: str | None = _as_in_training("positive_class")
     features: Sequence[str] | None = _as_in_training("features")
@@ -121,14 +132,15 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
 
 
 def check_compute(compute: Compute) -> None:
-    check_choice("engine", compute.engine, list(ENGINES))
+    check_choice("engine", compute.engine_name, list(ENGINES))
     check_scheduler(compute.scheduler, compute.scheduler_ca, compute.scheduler_cert, compute.scheduler_key)
     if compute.threads is not None and not 1 <= compute.threads <= limits.MAX_THREADS:
         raise InputError(f"threads must be from 1 to {limits.MAX_THREADS}, not {compute.threads}.")
 
 
 def check_prediction_options(options: PredictionOptions) -> None:
-    mode_named(options.mode)
+    if options.mode is not None:
+        mode_named(options.mode)
     check_choice("join", options.join or "inner", _JOINS)
 
 
@@ -136,7 +148,8 @@ def check_training_options(options: TrainingOptions) -> None:
     check_options(options)
     check_compute(options)
     mode_named(options.mode)
-    check_choice("key_bits", options.key_bits, limits.KEY_SIZES)
+    if options.key_bits is not None:
+        check_choice("key_bits", options.key_bits, limits.KEY_SIZES)
     check_choice("join", options.join, _JOINS)
     if not 0 <= options.validation_fraction < 1:
         raise InputError(

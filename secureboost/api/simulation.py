@@ -71,7 +71,7 @@ class Simulation:
                 ACTIVE,
                 publish_names=publish_names,
                 encoding=encoding,
-                terms=_OPEN_TERMS,
+                terms={**_OPEN_TERMS, "beside": [name for name in self.passive if self.passive[name] is not folder]},
             )
         return [PeerData(name, dataset) for name in self.passive]
 
@@ -83,6 +83,9 @@ def make_parties(root: Path, names: Sequence[str]) -> Simulation:
     active, passive = _folder(root, ACTIVE), {name: _folder(root, name) for name in names}
     for folder in passive.values():
         trust(folder, active.certificate_file, name=ACTIVE)
+        for name, other in passive.items():
+            if other is not folder:
+                trust(folder, other.certificate_file, name=name)
         with folder.editing() as config:
             config["max_jobs"] = limits.MAX_CONNECTIONS
     return Simulation(active, passive)

@@ -17,25 +17,29 @@ from secureboost.boosting.splitting import Penalties
 from secureboost.boosting.targets import Targets
 from secureboost.boosting.tree import Tree
 from secureboost.errors import InputError
+from typing import Any, Generic, TypeVar
+
 
 XGBOOST_LEAST_GAIN = 1e-6
+Grown = TypeVar("Grown", bound=Ensemble[Any])
 
 
 @dataclass
-class Progress:
-    """`margins` is (rows, outputs). Each list in `history` ends at the forest's last round.
+class Progress(Generic[Grown]):
+    """`margins` is (rows, outputs); in the sealed mode they stay as they were before any tree.
 
+    Each list in `history` ends at the forest's last round.
     `best_round` is the number of rounds to keep: all of them, unless early stopping is on.
     `best_margins` are that round's, if it is not the last.
     """
 
-    forest: Forest
+    forest: Grown
     margins: Float64s
     history: dict[str, list[float]]
     best_round: int = 0
     best_margins: Float64s | None = None
 
-    def best(self) -> "Progress":
+    def best(self) -> "Progress[Grown]":
         margins = self.margins if self.best_margins is None else self.best_margins
         return Progress(self.forest.truncated(self.best_round), margins, self.history, self.best_round)
 
@@ -46,7 +50,7 @@ def start(
     features: Sequence[Feature],
     targets: Targets,
     base_margin: Float64s | None = None,
-) -> Progress:
+) -> Progress[Forest]:
     """Check everything that can be checked before a round. `classes` is 0 for regression.
 
     Rows' own base margins replace the model's, which is then zero: add them to its margins when predicting.
@@ -65,36 +69,19 @@ def start(
             raise InputError(f"base_margin needs {objective.outputs} finite number(s) for every row.")
     return Progress(Forest(objective.name, classes, base, list(features), (), options.averages), margins, {})
 
-
-def boost(
-    options: BoostingOptions,
-    targets: Targets,
-    sources: Sequence[HistogramSource],
-    recorders: Sequence[Recorder],
-    progress: Progress,
-    until_round: int,
-) -> Iterator[Progress]:
-    """Yield after each round, until the forest has `until_round` rounds or early stopping ends it.
-
-    `sources[0]` is the active party's, and `recorders` is indexed by party.
-    """
+def boost(options: BoostingOptions, targets: Targets, sources: Sequence[HistogramSource], recorders: Sequence[Recorder],
+    progress: Progress[Forest], until_round: int) -> Iterator[Progress[Forest]]:
+    """Boost on sums that this party sees. `sources[0]` is its own, and `recorders` is indexed by party."""
     forest = progress.forest
     objective, rules = _prepare(options, forest.classes, forest.features, targets)
-    if (objective.name, options.averages) != (forest.objective, forest.averaged):
-        raise InputError("A model can be continued only with its own objective and kind of ensemble.")
-    if [feature for source in sources for feature in source.features] != list(forest.features):
-        raise InputError("A model can be continued only with its own features, in the same order.")
-    patience = options.early_stopping_rounds or until_round
-    while (rounds := progress.forest.rounds) < until_round:
-        if rounds - _best_round(objective, rounds, progress.history) >= patience:
-            return
-        askable = sources[:1] if rounds < (options.local_trees or 0) else sources
+    check_continuable(forest, objective, [feature for source in sources for feature in source.features])
+
+    def add_round(progress: Progress[Forest]) -> tuple[Forest, Float64s, dict[str, float]]:
+        askable = sources[:1] if progress.forest.rounds < (options.local_trees or 0) else sources
         forest, margins = _add_round(objective, rules, targets, askable, recorders, progress)
-        history = _extend_history(objective, targets, margins, progress.history)
-        best_round = _best_round(objective, forest.rounds, history)
-        best_margins = None if best_round == forest.rounds else progress.best().margins
-        progress = Progress(forest, margins, history, best_round, best_margins)
-        yield progress
+        return forest, margins, _round_metrics(objective, targets, margins)
+
+    yield from run_rounds(objective, progress, until_round, add_round)
 
 
 def _prepare(
@@ -116,7 +103,7 @@ def _add_round(
     targets: Targets,
     sources: Sequence[HistogramSource],
     recorders: Sequence[Recorder],
-    progress: Progress,
+    progress: Progress[Forest],
 ) -> tuple[Forest, Float64s]:
     """Sample, take gradients, grow a tree for each output, and add its leaves to the margins.
 
@@ -152,10 +139,8 @@ def _add_round(
     return forest, margins + steps
 
 
-def _extend_history(
-    objective: Objective, targets: Targets, margins: Float64s, history: dict[str, list[float]]
-) -> dict[str, list[float]]:
-    extended = {}
+def _round_metrics(objective: Objective, targets: Targets, margins: Float64s) -> dict[str, float]:
+    metrics = {}
     for name, rows in targets.masks.items():
         labels, weights = targets.among(rows)
         predictions = objective.transform(margins.compress(rows, axis=0))
@@ -164,9 +149,8 @@ def _extend_history(
         )
         if np.isnan(value):
             raise InputError(f"The {name} rows have no {objective.metric}: they need both classes.")
-        key = f"{name}-{objective.metric}"
-        extended[key] = [*history.get(key, []), value]
-    return extended
+        metrics[f"{name}-{objective.metric}"] = value
+    return metrics
 
 
 def _best_round(objective: Objective, rounds: int, history: dict[str, list[float]]) -> int:
@@ -206,10 +190,10 @@ def sample_rows(
     rows, weights = targets.train.copy(), targets.weights
     if options.ensemble == "forest":  # The bootstrap, with each row's count drawn on its own.
         draws = np.zeros(len(rows))
-        draws[rows] = random.poisson(options.subsample, np.count_nonzero(rows))
+        draws[targets.training_rows] = random.poisson(options.subsample, np.count_nonzero(rows))
         rows, weights = draws > 0, draws if weights is None else draws * weights
     elif options.subsample < 1:
-        rows[targets.train] = random.random(np.count_nonzero(rows)) < options.subsample
+        rows[targets.training_rows] = random.random(np.count_nonzero(rows)) < options.subsample
     return rows, None if weights is None else weights[rows]
 
 
@@ -221,3 +205,27 @@ def _newton_steps(objective: Objective, tree: Tree, leaves: Int32s, g: Float64s,
     if objective.name == "multi:softprob":  # His (K - 1) / K, without XGBoost's doubling of the hessian.
         sums[0] *= 2 * (objective.classes - 1) / objective.classes
     return Penalties(max_delta_step=objective.max_delta_step).weight(*sums)
+
+
+
+def check_continuable(forest: Ensemble[Any], objective: Objective, features: Sequence[Feature]) -> None:
+    if (objective.name, objective.options.averages) != (forest.objective, forest.averaged):
+        raise InputError("A model can be continued only with its own objective and kind of ensemble.")
+    if list(features) != list(forest.features):
+        raise InputError("A model can be continued only with its own features, in the same order.")
+
+
+
+def run_rounds(objective: Objective, progress: Progress[Grown], until_round: int,
+    add_round: Callable[[Progress[Grown]], tuple[Grown, Float64s, dict[str, float]]]) -> Iterator[Progress[Grown]]:
+    """Yield after each round, until the forest has `until_round` rounds or early stopping ends it."""
+    patience = objective.options.early_stopping_rounds or until_round
+    while (rounds := progress.forest.rounds) < until_round:
+        if rounds - _best_round(objective, rounds, progress.history) >= patience:
+            return
+        forest, margins, metrics = add_round(progress)
+        history = {key: [*progress.history.get(key, []), value] for key, value in metrics.items()}
+        best_round = _best_round(objective, forest.rounds, history)
+        best_margins = None if best_round == forest.rounds else progress.best().margins
+        progress = Progress(forest, margins, history, best_round, best_margins)
+        yield progress

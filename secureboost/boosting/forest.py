@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Any, Generic, TypeVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -14,7 +14,10 @@ from secureboost.boosting.objectives import LINKS, output_count, transform
 from secureboost.boosting.tree import FlatTrees, StoredTree, Tree
 
 
-class StoredForest(BaseModel):
+Member = TypeVar("Member")
+
+
+class StoredEnsemble(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     version: Literal[1] = 1
@@ -23,17 +26,24 @@ class StoredForest(BaseModel):
     base_margin: list[float]
     averaged: bool
     features: list[Feature]
+
+    def check_outputs(self, trees: int) -> int:
+        outputs = output_count(self.classes)
+        if self.objective not in LINKS or len(self.base_margin) != outputs or trees % outputs:
+            raise ValueError("the objective is unknown, or the base margin or the trees do not fit the classes")
+        if not all(0 <= feature.party <= limits.MAX_PEERS for feature in self.features):
+            raise ValueError("a feature's party is out of range")
+        return outputs
+
+
+class StoredForest(StoredEnsemble):
     trees: list[StoredTree]
 
     @model_validator(mode="after")
     def _check_trees(self) -> Self:
-        outputs = output_count(self.classes)
-        if self.objective not in LINKS or len(self.base_margin) != outputs:
-            raise ValueError("the objective is unknown, or the base margin does not fit the classes")
+        outputs = self.check_outputs(len(self.trees))
         if [tree.output for tree in self.trees] != list(range(outputs)) * (len(self.trees) // outputs):
             raise ValueError("each round must have one tree for each output")
-        if not all(0 <= feature.party <= limits.MAX_PEERS for feature in self.features):
-            raise ValueError("a feature's party is out of range")
         flat = Forest.from_stored(self).flat
         owners = np.array([*(feature.party for feature in self.features), -1])
         if (flat.feature >= len(self.features)).any() or (owners[flat.feature] != flat.party).any():
@@ -65,7 +75,7 @@ class Importance(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Forest:
+class Ensemble(Generic[Member]):
     """A row's margin is the base margin plus the sum of its leaves' weights, or their mean if `averaged`.
 
     Tree number `round * outputs + output`. `classes` is 0 for regression.
@@ -75,7 +85,7 @@ class Forest:
     classes: int
     base_margin: Float64s
     features: list[Feature]
-    trees: tuple[Tree, ...] = ()
+    trees: tuple[Member, ...] = ()
     averaged: bool = False
 
     @property
@@ -90,20 +100,33 @@ class Forest:
     def tree_scale(self) -> float:
         return 1 / max(self.rounds, 1) if self.averaged else 1.0
 
-    @cached_property
-    def flat(self) -> FlatTrees:
-        return FlatTrees(self.trees)
-
     def transform(self, margins: Float64s) -> Float64s:
         return transform(self.objective, margins)
 
+    def stored_fields(self) -> dict[str, Any]:
+        """Those of `StoredEnsemble`."""
+        same = {name: getattr(self, name) for name in ("objective", "classes", "averaged", "features")}
+        return {**same, "base_margin": self.base_margin.tolist()}
+
     def truncated(self, rounds: int) -> Self:
         return replace(self, trees=self.trees[: rounds * self.outputs])
+
+
+@dataclass(frozen=True, eq=False)
+class Forest(Ensemble[Tree]):
+    """Trees whose weights, covers and gains the active party knows."""
+
+    @cached_property
+    def flat(self) -> FlatTrees:
+        return FlatTrees(self.trees)
 
     def record_counts(self, parties: int) -> list[int]:
         """How many records, from the first, these trees need of each party's lookup table."""
         flat, ends = self.flat, self.flat.group_start + self.flat.group_size
         return [int(ends[flat.party == party].max(initial=0)) for party in range(parties)]
+
+    def own_records(self) -> int:
+        return self.record_counts(1)[0]
 
     def missing_left(self, party: int) -> Bools:
         """By record id of `party`: whether a missing value goes left."""
@@ -122,14 +145,7 @@ class Forest:
         )
 
     def to_stored(self) -> StoredForest:
-        return StoredForest(
-            objective=self.objective,
-            classes=self.classes,
-            base_margin=self.base_margin.tolist(),
-            averaged=self.averaged,
-            features=self.features,
-            trees=[tree.to_stored() for tree in self.trees],
-        )
+        return StoredForest(**self.stored_fields(), trees=[tree.to_stored() for tree in self.trees])
 
     @classmethod
     def from_stored(cls, stored: StoredForest) -> Self:

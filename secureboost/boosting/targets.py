@@ -17,6 +17,18 @@ class Targets:
     weights: Float64s | None
     train: Bools
     validation: Bools | None = None
+    # Of shuffled rows: where each one was. Rows are drawn in that order, so shuffling changes no model.
+    ranks: Int64s | None = None
+
+    def shuffled(self, order: Int64s) -> "Targets":
+        weights = None if self.weights is None else self.weights[order]
+        validation = None if self.validation is None else self.validation[order]
+        return Targets(self.labels[order], weights, self.train[order], validation, order)
+
+    @property
+    def training_rows(self) -> Int64s:
+        rows = np.flatnonzero(self.train)
+        return rows if self.ranks is None else rows[np.argsort(self.ranks[rows])]
 
     @property
     def masks(self) -> dict[str, Bools]:

@@ -27,7 +27,7 @@ def _names(options: Any) -> tuple[str, ...]:
 # An option is listed in the first section that names it, or else among the verb's own.
 _OPTIONS = {
     "Label and features": ("objective", "positive_class", "features", "drop", "weight", "base_margin"),
-    "Privacy and peers": ("mode", "join", "key_bits", "local_trees", "retry_seconds"),
+    "Privacy and peers": ("mode", "cipher", "join", "key_bits", "local_trees", "retry_seconds"),
     "Validation": (
         *("validation_fraction", "validation", "time_column", "validation_from"),
         *("early_stopping_rounds", "eval_metric"),

@@ -49,7 +49,7 @@ def train_command(
     from secureboost.active.models.model import Model
     from secureboost.active.models.store import ModelStore
     from secureboost.active.training.job import make_job
-    from secureboost.active.training.run import estimate_costs
+    from secureboost.active.training.proposal import estimate_costs
     from secureboost.active.training.trainer import train
     from secureboost.cli.summaries import training_facts, training_text
     from secureboost.party.folder import PartyFolder
@@ -64,7 +64,7 @@ def train_command(
         outcome = estimate_costs(job) if dry_run else train(job, resume=resume)
     if isinstance(outcome, Model):
         text = f"{training_text(outcome)}\n{metrics_text(outcome.part.metrics)}"
-        show(as_json, training_facts(outcome, options.engine), text)
+        show(as_json, training_facts(outcome, options.engine_name), text)
     else:
         note = "Disclosure is in equations a row, if every id matches; fewer matches cost more."
         text = table_text(["peer", "limit", "this run", "left now"], outcome)

@@ -89,7 +89,7 @@ def simulate_command(
         # Nobody restarts a simulated party, so there is nothing to wait for.
         trial = run_trial(parties, examples, files, replace(options, retry_seconds=0), predictions, terminal)
     prediction, model = trial.prediction, trial.prediction.model
-    facts = training_facts(model, options.engine) | {
+    facts = training_facts(model, options.engine_name) | {
         "predicted_rows": len(prediction.scored_rows),
         "predict_seconds": prediction.predict_seconds,
         "predict_bytes_on_wire": prediction.bytes_on_wire,

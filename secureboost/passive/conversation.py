@@ -1,6 +1,6 @@
 """What every task at the passive party starts from, and the steps that tasks have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from secureboost.arrays import Int64s
 from secureboost.options import Compute
@@ -17,14 +17,17 @@ from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
 
-@dataclass(frozen=True)
+@dataclass
 class Conversation:
+    """`seed` is what the passive parties of a sealed task have agreed on, if there are several."""
+
     requests: Requests
     folder: PartyFolder
     permit: Permit
     quotas: Quotas
     catalog: Catalog
     compute: Compute
+    seed: bytes = field(default=b"", repr=False)
 
     @property
     def link(self) -> Link:
@@ -34,7 +37,7 @@ class Conversation:
     def parts(self) -> PartStore:
         return PartStore(self.folder, self.permit.caller.name)
 
-    def accept(self, ids: int, table_time: int = 0) -> None:
+    def accept(self, request: wire.Align, ids: int, table_time: int = 0) -> None:
         left = self.quotas.left(self.permit)
         self.link.tell(
             wire.Accepted(
@@ -46,17 +49,20 @@ class Conversation:
                 table_time=table_time,
             )
         )
+        if request.group > 1:
+            identity = Identity(partial(sign, self.folder), self.permit.partner)
+            self.seed = agree_on_seed(self.link, request.party, request.group, identity)
 
     def align(self, snapshot: Snapshot, request: wire.Align, **facts: object) -> Int64s:
         """The table's rows that every party holds, in the order of their ids."""
         self.permit.check_alignment(request)
         self.quotas.reserve(self.permit, Cost(ids=request.ids))
-        self.accept(len(snapshot.digests), snapshot.time)
+        self.accept(request, len(snapshot.digests), snapshot.time)
         self.requests.next()
         self.charge(Cost(ids=request.ids))
         matched = None
         try:
-            matched = answer_intersection(self.link, request, snapshot.digests)
+            matched = answer_intersection(self.link, request, snapshot.digests, self.seed)
         finally:
             # A caller may learn the result and hang up before telling it.
             rows_matched = None if matched is None else len(matched)

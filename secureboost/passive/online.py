@@ -33,10 +33,10 @@ logger = logging.getLogger(__name__)
 class OnlineScoring:
     def __init__(self, conversation: Conversation, request: wire.Score) -> None:
         self._conversation, permit = conversation, conversation.permit
-        self._model = PermittedPart(conversation, request.run, MODES["blind"])
+        self._model = PermittedPart(conversation, request.run, request.align, MODES["blind"])
         self._align = request.align
         permit.check_alignment(self._align)
-        conversation.accept(0, conversation.catalog.snapshot(permit.name).time)
+        conversation.accept(request.align, 0, conversation.catalog.snapshot(permit.name).time)
         # Only once every peer has accepted, since the caller keeps trying while one is away.
         conversation.requests.next()
         self._table = LiveTable(conversation.catalog, permit.name, self._model.lookup)

@@ -15,13 +15,31 @@ from pathlib import Path
 import numpy as np
 
 from secureboost.arrays import UInt16s
-from secureboost.boosting.lookup import LookupTable, StoredLookup
+from pydantic import PositiveInt
+from secureboost.boosting.lookup import Record, LookupTable, StoredLookup
 from secureboost.errors import InputError, ProtocolError, RefusedError
 from secureboost.party.folder import PartyFolder
 from secureboost.storage import Versioned, read_archive, read_record, write_archive, write_bytes, write_record
 from secureboost.transport import federation_pb2 as wire
 
 EXPIRY_DAYS = 7
+
+
+class SealedTrees(StrictModel):
+    """This party is number `party` of `group` passive ones."""
+
+    party: int
+    group: int
+    outputs: PositiveInt
+    trees: list[SealedTree]
+
+
+class StoredRound(Versioned):
+    """What one round of an unfinished sealed run added at this party."""
+
+    tag: str
+    trees: list[SealedTree]
+    records: list[Record]
 
 
 class PassivePart(Versioned):
@@ -33,6 +51,15 @@ class PassivePart(Versioned):
     software_version: str
     aliases: list[str]
     lookup: StoredLookup
+    # Only in a sealed model's part.
+    sealed: SealedTrees | None = None
+
+    def check_task(self, align: wire.Align, mode: Mode) -> None:
+        """A sealed model's paths are never opened, and its secret shares serve only the same parties."""
+        if mode.sealed != (self.sealed is not None):
+            raise RefusedError(f"this model {'is' if self.sealed else 'is not'} sealed, and keeps its mode")
+        if self.sealed and (align.party, align.group) != (self.sealed.party, self.sealed.group):
+            raise RefusedError("this model was trained with other passive parties, or in another order")
 
 
 @dataclass(frozen=True)
@@ -76,6 +103,8 @@ class PartStore:
         for runs, suffixes in (word.kept, ("npz", "unsettled")), (word.dropped, ("npz", "json", "unsettled")):
             for run, suffix in itertools.product(runs, suffixes):
                 self._path(run, suffix).unlink(missing_ok=True)
+        for run in *word.kept, *word.dropped:
+            shutil.rmtree(self._path(run, "rounds"), ignore_errors=True)
 
     def old_unsettled_runs(self) -> list[str]:
         return [path.stem for path in self._folder.glob("*.unsettled") if _is_old(path)]
@@ -98,6 +127,16 @@ class PartStore:
         self.keep_draft(run)
         return Draft(part, binned)
 
+    def save_round(self, run: str, number: int, grown: StoredRound) -> None:
+        """A round that is grown again replaces the earlier one."""
+        write_record(self._path(run, "rounds") / f"{number}.json", grown)
+        self.keep_draft(run)
+
+    def load_round(self, run: str, number: int) -> StoredRound:
+        if not (path := self._path(run, "rounds") / f"{number}.json").exists():
+            raise RefusedError("it lacks a round of this run; train again without --resume")
+        return read_record(path, StoredRound)
+
     def keep_draft(self, run: str) -> None:
         with suppress(FileNotFoundError):
             os.utime(self._path(run, "npz"))
@@ -117,6 +156,7 @@ def expire_drafts(folder: PartyFolder) -> None:
         for path in folder.path.glob(f"shares/*/{pattern}"):
             if _is_old(path):
                 path.unlink(missing_ok=True)
+                shutil.rmtree(path.with_suffix(".rounds"), ignore_errors=True)
 
 
 def _is_old(path: Path) -> bool:

@@ -77,7 +77,7 @@ class Permit:
         return {alias: column for column, alias in dataset.offered(grant).items()}
 
     def check_alignment(self, align: wire.Align) -> None:
-        if not (1 <= align.ids <= limits.MAX_ROWS and 1 <= align.peers <= limits.MAX_PEERS):
+        if not (1 <= align.ids <= limits.MAX_ROWS and 1 <= align.peers <= limits.MAX_PEERS and align.party <= align.group <= limits.MAX_PEERS and bool(align.party) == bool(align.group)):
             raise ProtocolError("the number of ids or of peers is past the limits")
         if align.apart and not self.current()[1].allow_apart:
             raise self.refusal(

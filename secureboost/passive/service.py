@@ -36,7 +36,7 @@ _JOBS = Gauge("secureboost_conversations", "Conversations with peers now, by kin
 class PassiveService:
     def __init__(self, folder: PartyFolder, address: str, compute: Compute, encoding: str = "utf-8") -> None:
         check_compute(compute)
-        check_ready(compute.engine, compute.cluster_of(folder.config.name))
+        check_ready(compute.engine_name, compute.cluster_of(folder.config.name))
         self._folder, self._compute = folder, compute
         self._jobs, self._jobs_lock = Counter[str](), threading.Lock()
         self._run_conversations = RunConversations()

@@ -35,24 +35,34 @@ class TrainingRun:
         self._mode = check_plan(plan)
         self._conversation, self._plan = conversation, plan
         self._link, self._permit, self._parts = conversation.link, conversation.permit, conversation.parts
-        self._facts = {"model": plan.model, "run": plan.run, "mode": plan.mode, "key_bits": plan.key_bits}
+        self._facts = {"model": plan.model, "run": plan.run, "mode": plan.mode, "cipher": plan.cipher, "key_bits": plan.key_bits or None}
 
     def serve(self, resume: bool) -> None:
-        conversation, plan, link = self._conversation, self._plan, self._link
         self._check_policy([])
+        self._permit.check_group(self._plan.align, self._mode)
         draft = self._resume() if resume else self._start()
+        draft.part.check_task(self._plan.align, self._mode)
+        self._conversation.log("train", rows=draft.binned.shape[1], **self._facts)
+        check = partial(self._check_policy, [feature.name for feature in draft.part.lookup.features])
+        if self._mode.sealed:
+            with SealedTraining(self._conversation, self._plan, draft, self._commit) as sealed:
+                self._conversation.requests.answer({**sealed.handlers, wire.Settle: self._settle}, check)
+        else:
+            self._answer_sums(draft, check)
+
+    def _answer_sums(self, draft: Draft, check: Callable[[], None]) -> None:
+        conversation, plan, link = self._conversation, self._plan, self._link
         part, lookup = draft.part, LookupTable.from_stored(draft.part.lookup)
-        compute, key = conversation.compute, read_key(conversation.requests.next(), plan)
+        compute, key = conversation.compute, read_key(conversation.requests.next(wire.Begin), plan)
         cluster = compute.cluster_of(conversation.folder.config.name)
         aggregator = partial(
-            make_aggregator, compute.engine, key, threads=compute.thread_count, scheduler=cluster
+            make_aggregator, compute.engine_name, key, threads=compute.thread_count, scheduler=cluster
         )
         sums = HistogramServer(link, plan, lookup, draft.binned, aggregator, self._charge_sums)
         with closing(sums):
-            conversation.log("train", rows=draft.binned.shape[1], **self._facts)
             reasons = self._permit.current()[1].reasons
-            tell_features(link, lookup, part.aliases, reasons, sums.implied_bins, part.snapshot)
-            routes, columns = conversation.routing_server(self._mode), [each.name for each in lookup.features]
+            tell_features(link, lookup, part.aliases, reasons, part.snapshot, implied_bin=sums.implied_bins)
+            routes = conversation.routing_server(self._mode)
 
             def route(request: wire.Route) -> None:
                 apply_update(request.update, lookup, plan)
@@ -60,14 +70,17 @@ class TrainingRun:
 
             def commit(request: wire.Commit) -> None:
                 apply_update(request.update, lookup, plan)
-                self._parts.commit(part.model_copy(update={"lookup": lookup.to_stored()}))
-                conversation.log("commit", records=len(lookup), **self._facts)
-                link.tell(wire.Done())
+                self._commit(part.model_copy(update={"lookup": lookup.to_stored()}))
 
             conversation.requests.answer(
                 {wire.Sum: sums.answer, wire.Route: route, wire.Commit: commit, wire.Settle: self._settle},
-                partial(self._check_policy, columns),
+                check,
             )
+
+    def _commit(self, part: PassivePart) -> None:
+        self._parts.commit(part)
+        self._conversation.log("commit", records=len(part.lookup.records), **self._facts)
+        self._link.tell(wire.Done())
 
     def _charge_sums(self, disclosure: float) -> None:
         self._parts.keep_draft(self._plan.run)
@@ -80,6 +93,8 @@ class TrainingRun:
     def _start(self) -> Draft:
         conversation, plan = self._conversation, self._plan
         base = self._parts.load(plan.base_run) if plan.base_run else None
+        if base:
+            base.check_task(plan.align, self._mode)
         lookup = LookupTable.from_stored(base.lookup) if base else None
         columns = [feature.name for feature in lookup.features] if lookup is not None else self._columns()
         self._check_policy(columns)
@@ -104,9 +119,14 @@ class TrainingRun:
             software_version=version("secureboost"),
             aliases=base.aliases if base else list(plan.aliases),
             lookup=lookup.to_stored(),
+            sealed=base.sealed if base else self._no_trees(),
         )
         self._parts.save_draft(draft := Draft(part, binned))
         return draft
+
+    def _no_trees(self) -> SealedTrees | None:
+        align, outputs = self._plan.align, self._plan.outputs
+        return SealedTrees(party=align.party, group=align.group, outputs=outputs, trees=[]) if self._mode.sealed else None
 
     def _resume(self) -> Draft:
         draft = self._parts.load_draft(self._plan.run)
@@ -114,7 +134,7 @@ class TrainingRun:
             raise RefusedError("this run began on another data set")
         self._check_policy([feature.name for feature in draft.part.lookup.features])
         self._conversation.quotas.reserve(self._permit, self._cost(draft.binned.shape[1]))
-        self._conversation.accept(draft.binned.shape[1])
+        self._conversation.accept(self._plan.align, draft.binned.shape[1])
         return draft
 
     def _columns(self) -> list[str]:

@@ -17,7 +17,9 @@ from secureboost.transport.link import Link
 
 
 def planned_sums(plan: wire.Train) -> int:
-    """Sums of each bin that the run will ask for."""
+    """Sums of each bin that the run will open to the active party."""
+    if _is_sealed(plan):
+        return 0
     return plan.summed_rounds * plan.outputs * sum(map(slots_at, range(plan.max_depth)))
 
 
@@ -27,15 +29,21 @@ def equations_a_row(sums: int, rows: int) -> float:
 
 def planned_routed_rows(plan: wire.Train, rows: int) -> int:
     """At most: every row through every level of every tree, those of a continued model included."""
+    if _is_sealed(plan):
+        return 0
     rounds = plan.summed_rounds + (plan.model_rounds if plan.base_run else 0)
     return rounds * plan.outputs * plan.max_depth * rows
+
+
+def _is_sealed(plan: wire.Train) -> bool:
+    return mode_named(plan.mode, RefusedError).sealed
 
 
 def check_plan(plan: wire.Train) -> Mode:
     mode = mode_named(plan.mode, RefusedError)
     if plan.cipher not in mode.ciphers:
         raise RefusedError(f"the cipher of the mode {mode.name} must be {' or '.join(mode.ciphers)}")
-    if plan.key_bits not in limits.KEY_SIZES:
+    if plan.cipher == "paillier" and plan.key_bits not in limits.KEY_SIZES:
         raise RefusedError(f"the key must have {' or '.join(map(str, limits.KEY_SIZES))} bits")
     if not (
         2 <= plan.max_bin <= limits.MAX_BINS

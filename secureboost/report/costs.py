@@ -85,4 +85,4 @@ def _sums_of_a_bin(model: Model) -> int:
     part = model.part
     local = 0 if part.continued_from else int(str(part.options["local_trees"] or 0))
     rounds, depth = max(0, len(part.costs.tree_seconds) - local), int(str(part.options["max_depth"]))
-    return planned_sums(wire.Train(summed_rounds=rounds, outputs=model.forest.outputs, max_depth=depth))
+    return planned_sums(wire.Train(mode=str(part.options["mode"]), summed_rounds=rounds, outputs=model.forest.outputs, max_depth=depth))

@@ -35,7 +35,7 @@ class ActiveService:
         models: Sequence[str] = (),
     ) -> None:
         check_compute(compute)
-        check_ready(compute.engine, compute.cluster_of(folder.config.name))
+        check_ready(compute.engine_name, compute.cluster_of(folder.config.name))
         datasets, auth, self._jobs = parse_peers(peers), AuthInterceptor(folder), Jobs(folder)
         for peer in datasets:
             trust.target(folder, peer.name)

@@ -5,13 +5,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import JsonValue, model_validator
+from pydantic import Discriminator, Tag, JsonValue, model_validator
 
 from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.forest import Forest, StoredForest
 from secureboost.boosting.lookup import LookupTable, StoredLookup
 from secureboost.party.config import Name
 from secureboost.storage import StrictModel, Versioned, decode_record, encode_record
+
+
+AnyForest = Forest | SealedForest
+AnyStoredForest = Annotated[
+    Annotated[StoredForest, Tag("clear")] | Annotated[StoredSealedForest, Tag("sealed")],
+    Discriminator(lambda stored: "sealed" if "sealed" in (stored if isinstance(stored, dict) else getattr(stored, "__dict__", ())) else "clear"),
+]
+
+
+def load_forest(stored: StoredForest | StoredSealedForest) -> AnyForest:
+    return Forest.from_stored(stored) if isinstance(stored, StoredForest) else SealedForest.from_stored(stored)
 
 
 class PeerEntry(StrictModel):
@@ -55,7 +66,7 @@ class ActivePart(Versioned):
     snapshot: str
     rows: int
     peers: list[PeerEntry]
-    forest: StoredForest
+    forest: AnyStoredForest
     lookup: StoredLookup
     # The training rows' predictions by output, as the baseline for drift.
     score_bins: list[FeatureBins]
@@ -69,11 +80,11 @@ class ActivePart(Versioned):
         owners = [(party, index) for party, width in enumerate(widths) for index in range(width)]
         if [(feature.party, feature.index) for feature in self.forest.features] != owners:
             raise ValueError("the trees' features are not the parties'")
-        if Forest.from_stored(self.forest).record_counts(1) != [len(self.lookup.records)]:
+        if load_forest(self.forest).own_records() != len(self.lookup.records):
             raise ValueError("the trees and the lookup table have different records")
         if len(self.class_names) != self.forest.classes:
             raise ValueError("the class names do not fit the trees")
-        if [bins.categorical for bins in self.score_bins] != [False] * len(self.forest.base_margin):
+        if [bins.categorical for bins in self.score_bins] not in ([], [False] * len(self.forest.base_margin)):
             raise ValueError("the scores' bins do not fit the trees")
         return self
 
@@ -103,8 +114,17 @@ class Model:
         return self.part
 
     @cached_property
-    def forest(self) -> Forest:
-        return Forest.from_stored(self.part.forest)
+    def forest(self) -> AnyForest:
+        return load_forest(self.part.forest)
+
+    @property
+    def sealed(self) -> bool:
+        return isinstance(self.forest, SealedForest)
+
+    def clear_forest(self, purpose: str) -> Forest:
+        if isinstance(self.forest, SealedForest):
+            raise InputError(f"{self} is sealed, and {purpose} would need its leaf weights.")
+        return self.forest
 
     @cached_property
     def lookup(self) -> LookupTable:

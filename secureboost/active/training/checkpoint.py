@@ -11,7 +11,8 @@ from pydantic import JsonValue
 from secureboost import limits
 from secureboost.active.models.model import Costs
 from secureboost.active.training.job import Job
-from secureboost.active.training.run import ResumeState, Run
+from secureboost.active.training.proposal import ResumeState
+from secureboost.active.training.run import Run
 from secureboost.boosting.booster import Progress
 from secureboost.boosting.forest import Forest, StoredForest
 from secureboost.boosting.lookup import LookupTable, StoredLookup
@@ -32,7 +33,8 @@ class _Stored(Versioned):
     aliases: list[list[str]]
     groups: list[list[RecordGroup]]
     lookup: StoredLookup
-    forest: StoredForest
+    forest: AnyStoredForest
+    tag: str = ""
     history: dict[str, list[float]]
     best_round: int
     costs: Costs
@@ -41,8 +43,8 @@ class _Stored(Versioned):
 @dataclass(frozen=True)
 class Checkpoint:
     resumed: ResumeState
-    groups: list[list[RecordGroup]]
-    progress: Progress
+    peers: PeerState
+    progress: Progress[Any]
     costs: Costs
 
 
@@ -78,13 +80,13 @@ class CheckpointFile:
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)
 
-    def save(self, run: Run, progress: Progress, costs: Costs) -> None:
+    def save(self, run: Run[Any], progress: Progress[Any], costs: Costs) -> None:
         # Validating would check every record of the lookup table again, each round.
         stored = _Stored.model_construct(
             run=run.id,
             inputs=self._inputs,
             aliases=[entry.aliases for entry in run.entries],
-            groups=[peer.groups for peer in run.peers],
+            **run.peer_state()._asdict(),
             lookup=run.local.table.to_stored(),
             forest=self._stored_forest(progress.forest),
             history=progress.history,
@@ -99,8 +101,10 @@ class CheckpointFile:
             margins["best_margins"] = progress.best_margins
         write_archive(self._path, stored, {"rows": run.alignment.rows, **margins, **present})
 
-    def _stored_forest(self, forest: Forest) -> StoredForest:
+    def _stored_forest(self, forest: AnyForest) -> StoredForest | StoredSealedForest:
         """Each tree is converted once, or a run's time would grow with the square of its length."""
+        if isinstance(forest, SealedForest):
+            return forest.to_stored()
         self._trees += [tree.to_stored() for tree in forest.trees[len(self._trees) :]]
         return forest.truncated(0).to_stored().model_copy(update={"trees": self._trees})
 
@@ -115,10 +119,10 @@ class CheckpointFile:
                 arrays[f"present{peer}"] if job.options.join == "left" else None
                 for peer in range(len(job.peers))
             ]
-            lookup, forest = LookupTable.from_stored(stored.lookup), Forest.from_stored(stored.forest)
+            lookup, forest = LookupTable.from_stored(stored.lookup), load_forest(stored.forest)
             checkpoint = Checkpoint(
                 ResumeState(stored.run, Alignment(rows, present), lookup, stored.aliases),
-                stored.groups,
+                PeerState(stored.groups, stored.tag),
                 Progress(forest, margins, stored.history, stored.best_round, best_margins),
                 stored.costs,
             )
@@ -157,26 +161,33 @@ def _arrays_fit(checkpoint: Checkpoint, job: Job) -> bool:
 def _trees_fit(checkpoint: Checkpoint, job: Job) -> bool:
     resumed, progress, parties = checkpoint.resumed, checkpoint.progress, len(job.peers) + 1
     forest = progress.forest
-    inherited = job.base.forest.record_counts(parties) if job.base else [0] * parties
-    records = [
-        earlier + sum(len(group.splits) for group in groups)
-        for earlier, groups in zip(inherited[1:], checkpoint.groups, strict=True)
-    ]
-    return (
+    if not (
         len(resumed.aliases) == len(job.peers)
+        and isinstance(forest, SealedForest) == job.sealed
         and forest.classes == len(job.examples.labels.class_names)
         and 0 <= progress.best_round <= forest.rounds <= job.last_round
         and all(0 < len(values) <= forest.rounds for values in progress.history.values())
-        and forest.record_counts(parties) == [len(resumed.lookup), *records]
+        and forest.own_records() == len(resumed.lookup)
+    ):
+        return False
+    if job.sealed:
+        return True
+    inherited = job.base.clear_forest("resuming").record_counts(parties) if job.base else [0] * parties
+    records = [
+        earlier + sum(len(group.splits) for group in groups)
+        for earlier, groups in zip(inherited[1:], checkpoint.peers.groups, strict=True)
+    ]
+    return (
+        forest.record_counts(parties)[1:] == records
         and all(
             split.left_bins and 0 <= split.feature < len(aliases) and set(split.left_bins) <= _BINS
-            for aliases, groups in zip(resumed.aliases, checkpoint.groups, strict=True)
+            for aliases, groups in zip(resumed.aliases, checkpoint.peers.groups, strict=True)
             for group in groups
             for split in group.splits
         )
         and all(
             group.splits and 0 <= group.tree < len(forest.trees) and 0 <= group.depth < limits.MAX_DEPTH
-            for groups in checkpoint.groups
+            for groups in checkpoint.peers.groups
             for group in groups
         )
     )

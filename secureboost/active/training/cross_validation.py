@@ -7,8 +7,7 @@ import numpy as np
 from secureboost.active.connection import RetryPolicy
 from secureboost.active.models.store import ModelStore
 from secureboost.active.training.job import Job
-from secureboost.active.training.run import Run, open_run
-from secureboost.active.training.trainer import first_progress, metrics_of
+from secureboost.active.training.run import Run, 
 from secureboost.arrays import Float64s, Int64s
 from secureboost.boosting.booster import Progress, boost
 from secureboost.boosting.targets import Targets
@@ -42,6 +41,8 @@ def cross_validate(job: Job, folds: int) -> CrossValidation:
     """Validation rows, if any, are in no fold: they serve every fold's early stopping."""
     if not 2 <= folds <= MAX_FOLDS:
         raise InputError(f"folds must be from 2 to {MAX_FOLDS}, not {folds}.")
+    if job.sealed:
+        raise InputError("Cross-validation needs the mode blind, classic or rl.")
     options, examples = job.options, job.examples
     retries = RetryPolicy(options.retry_seconds, job.observer)
 
@@ -58,7 +59,7 @@ def cross_validate(job: Job, folds: int) -> CrossValidation:
             for fold in range(folds):
                 test = result.folds[rows] == fold
                 best = _fit(job, run, replace(targets, train=targets.train & ~test), fold, folds)
-                result.metrics.append(metrics_of(job, replace(targets, validation=test), best)["validation"])
+                result.metrics.append(run.metrics(replace(targets, validation=test), best)["validation"])
                 result.rounds.append(best.forest.rounds)
                 result.predictions[rows[test]] = best.forest.transform(best.margins[test])
             run.settle(ModelStore(job.folder), kept=False)
@@ -67,9 +68,8 @@ def cross_validate(job: Job, folds: int) -> CrossValidation:
     return retries.run(attempt)
 
 
-def _fit(job: Job, run: Run, targets: Targets, fold: int, folds: int) -> Progress:
-    run.keep_records([0] * len(run.recorders))
-    last = first = first_progress(job, run, targets)
-    for last in boost(job.options, targets, run.sources, run.recorders, first, job.last_round):
+def _fit(job: Job, run: Run[Any], targets: Targets, fold: int, folds: int) -> Progress[Any]:
+    last = first = run.first_progress(targets)
+    for last in run.boost(targets, first):
         job.observer.round_done(fold * job.last_round + last.forest.rounds, folds * job.last_round, {})
     return last.best()

@@ -34,6 +34,11 @@ class Job:
         return MODES[self.options.mode]
 
     @property
+    def sealed(self) -> bool:
+        """Without a peer there is nobody to hide anything from."""
+        return self.mode.sealed and bool(self.peers)
+
+    @property
     def outputs(self) -> int:
         return output_count(len(self.examples.labels.class_names))
 
@@ -61,7 +66,8 @@ def make_job(
 ) -> Job:
     """Check all that can be checked without a peer, and fill in what follows from the data."""
     check_training_options(options)
-    check_ready(options.engine, options.cluster_of(folder.config.name))
+    options = _with_cipher(options, observer)
+    check_ready(options.engine_name, options.cluster_of(folder.config.name))
     labels = examples.labels
     if options.objective is None:
         options = replace(options, objective=_objective_of(base) if base else labels.default_objective)
@@ -74,7 +80,19 @@ def make_job(
         observer.say(f"{examples.table.rows - len(labelled):,} rows have no label and are left out.")
     if base:
         _check_continuable(base, examples, peers)
+        if peers and base.sealed != MODES[options.mode].sealed:
+            raise InputError(f"{base} can be continued only in its own mode, {base.part.options['mode']}.")
     return Job(folder, examples, peers, checked_name(name, "model"), options, observer, base)
+
+
+def _with_cipher(options: TrainingOptions, observer: Observer) -> TrainingOptions:
+    cipher, ciphers = options.cipher, MODES[options.mode].ciphers
+    if cipher is None and ciphers[0] != "paillier" and (options.engine or options.key_bits or options.scheduler):
+        observer.say("The cipher is paillier, since --engine, --key-bits and --scheduler belong to it.")
+        cipher = "paillier"
+    check_choice(f"In the mode {options.mode}, cipher", cipher := cipher or ciphers[0], ciphers)
+    key_bits = options.key_bits or min(limits.KEY_SIZES)
+    return replace(options, cipher=cipher, key_bits=key_bits if cipher == "paillier" else None)
 
 
 def _objective_of(base: Model) -> str:

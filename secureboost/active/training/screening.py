@@ -11,7 +11,7 @@ from secureboost.active.examples import Examples
 from secureboost.active.models.store import ModelStore
 from secureboost.active.observer import Observer
 from secureboost.active.training.job import make_job
-from secureboost.active.training.run import Run, open_run
+from secureboost.active.training.run import Run, 
 from secureboost.active.training.selection import feature_name
 from secureboost.arrays import Int64s
 from secureboost.boosting.grower import PooledFeatures
@@ -64,7 +64,7 @@ def offered_columns(folder: PartyFolder, peers: Sequence[PeerData]) -> list[Offe
 
 def screening_options(options: ScreenOptions) -> TrainingOptions:
     """To a peer, screening is a run of one stump that is never stored, and costs as much."""
-    return TrainingOptions(**asdict(options), objective="binary:logistic", n_estimators=1, max_depth=1)
+    return TrainingOptions(**asdict(options), mode="blind", objective="binary:logistic", n_estimators=1, max_depth=1)
 
 
 def screen(
@@ -78,6 +78,7 @@ def screen(
         raise InputError(f"Screening needs a label of two classes; {examples.labels.name!r} has {classes}.")
     job = make_job(folder, examples, peers, "screen", options, observer)
     with open_run(job, 1, RetryPolicy(0, observer)) as run:
+        assert isinstance(run, ClearRun)
         counts = _count_bins(run, examples.labels.values[run.alignment.rows].astype(np.int64))
         run.settle(ModelStore(folder), kept=False)
     parties, found = [folder.config.name, *(peer.name for peer in peers)], []
@@ -89,7 +90,7 @@ def screen(
     return Screening(len(run.alignment.rows), [summary for summary, _ in found], bins)
 
 
-def _count_bins(run: Run, labels: Int64s) -> list[Int64s]:
+def _count_bins(run: ClearRun, labels: Int64s) -> list[Int64s]:
     """Each feature's (events and rows, bins), from one histogram of g = label and h = 1."""
     if not run.features or np.ptp(labels) == 0:
         raise InputError("Screening needs a feature, and both classes among the common rows.")
@@ -103,7 +104,7 @@ def _count_bins(run: Run, labels: Int64s) -> list[Int64s]:
     return counts
 
 
-def _bin_names(run: Run, feature: Feature) -> list[str]:
+def _bin_names(run: Run[Any], feature: Feature) -> list[str]:
     if feature.party == 0:
         return list(map(run.local.table.features[feature.index].describe, range(feature.bins)))
     kind = "category" if feature.categorical else "bin"

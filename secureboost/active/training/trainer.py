@@ -7,11 +7,12 @@ from importlib.metadata import version
 import numpy as np
 
 from secureboost.active.connection import RetryPolicy
+from secureboost.active.connection import connect
 from secureboost.active.models.model import ActivePart, Costs, Model, Traffic
 from secureboost.active.models.store import ModelStore
 from secureboost.active.training.checkpoint import Checkpoint, CheckpointFile
 from secureboost.active.training.job import Job
-from secureboost.active.training.run import Run, open_run
+from secureboost.active.training.run import Run, 
 from secureboost.boosting.binning import fit_bins
 from secureboost.boosting.booster import Progress, boost, start
 from secureboost.boosting.metrics import evaluate
@@ -22,8 +23,9 @@ from secureboost.options import model_options
 from secureboost.party.folder import now
 from secureboost.protocol.messages import for_each
 from secureboost.transport.link import Link
+from typing import Any
+from secureboost.active.training.proposal import ResumeState, propose
 
-_SCORE_BINS = 10
 
 
 def train(job: Job, *, resume: bool = False) -> Model:
@@ -70,9 +72,11 @@ class _Training:
             targets = job.examples.targets(
                 run.alignment.rows, options.validation_fraction, options.random_state
             )
-            progress = _restore(run, checkpoint) if checkpoint else first_progress(job, run, targets)
+            if checkpoint:
+                run.restore(checkpoint.peers)
+            progress = checkpoint.progress if checkpoint else run.first_progress(targets)
             self._save(run, progress, clock.costs())
-            rounds = boost(options, targets, run.sources, run.recorders, progress, job.last_round)
+            rounds = run.boost(targets, progress)
             for progress in rounds:
                 clock.round_done()
                 self._retries.note_progress()
@@ -85,18 +89,18 @@ class _Training:
         newest = (self._store.load(f"{name}@{number}") for number in self._store.versions(name)[-1:])
         return next((model for model in newest if model.part.run == checkpoint.resumed.run), None)
 
-    def _save(self, run: Run, progress: Progress, costs: Costs) -> None:
+    def _save(self, run: Run[Any], progress: Progress[Any], costs: Costs) -> None:
         self._file.save(run, progress, costs)
         self._resumable = True
         latest = {name: values[-1] for name, values in progress.history.items()}
         self._job.observer.round_done(progress.forest.rounds, self._job.last_round, latest)
 
-    def _commit(self, run: Run, targets: Targets, progress: Progress, clock: "_Clock") -> Model:
+    def _commit(self, run: Run[Any], targets: Targets, progress: Progress[Any], clock: "_Clock") -> Model:
         """Peers store their parts first, so that this party never holds a model that one of them lacks."""
-        job = self._job
-        best = keep_best(run, progress)
-        for_each(run.links, lambda peer: run.peers[peer].commit())
-        model = self._store.add(job.name, _part(job, run, targets, best, self._file.snapshot, clock.costs()))
+        job, best = self._job, progress.best()
+        metrics, score_bins = run.metrics(targets, best), run.score_bins(targets, best)
+        best.forest = run.commit(best.forest)
+        model = self._store.add(job.name, _part(run, best, metrics, score_bins, self._file.snapshot, clock.costs()))
         job.folder.log("commit", model=str(model), run=run.id, peers=[peer.name for peer in job.peers])
         # The model stands whatever follows. A peer that misses this word keeps its part, and asks later.
         with suppress(SecureBoostError):
@@ -104,48 +108,8 @@ class _Training:
         return model
 
 
-def first_progress(job: Job, run: Run, targets: Targets) -> Progress:
-    examples, rows = job.examples, run.alignment.rows
-    base_margin = None if examples.base_margin is None else examples.base_margin[rows]
-    progress = start(job.options, len(examples.labels.class_names), run.features, targets, base_margin)
-    if job.base is None:
-        return progress
-    forest = job.base.forest
-    margins = predict_margins(
-        forest, run.recorders, len(rows), None if base_margin is None else progress.margins
-    )
-    return Progress(forest, margins, {}, forest.rounds)
-
-
-def _restore(run: Run, checkpoint: Checkpoint) -> Progress:
-    for peer, groups in zip(run.peers, checkpoint.groups, strict=True):
-        for group in groups:
-            peer.record(*group)
-    return checkpoint.progress
-
-
-def keep_best(run: Run, progress: Progress) -> Progress:
-    """Drop the rounds after the best one, at every party."""
-    best = progress.best()
-    run.keep_records(best.forest.record_counts(len(run.recorders)))
-    return best
-
-
-def metrics_of(job: Job, targets: Targets, progress: Progress) -> dict[str, dict[str, float]]:
-    forest, metrics = progress.forest, {}
-    for name, rows in targets.masks.items():
-        labels, weights = targets.among(rows)
-        predictions = forest.transform(progress.margins[rows])
-        power = job.options.tweedie_variance_power
-        metrics[name] = evaluate(forest.objective, forest.classes, labels, predictions, weights, power)
-    return metrics
-
-
-def _part(
-    job: Job, run: Run, targets: Targets, progress: Progress, snapshot: str, costs: Costs
-) -> ActivePart:
-    examples, forest = job.examples, progress.forest
-    scores = forest.transform(progress.margins[targets.train]).T.astype(np.float32)
+def _part(run: Run[Any], progress: Progress[Any], metrics: Metrics, score_bins: list[FeatureBins], snapshot: str, costs: Costs) -> ActivePart:
+    job, examples, forest = run.job, run.job.examples, progress.forest
     return ActivePart(
         run=run.id,
         created=now(),
@@ -161,9 +125,9 @@ def _part(
         peers=run.entries,
         forest=forest.to_stored(),
         lookup=run.local.table.to_stored(),
-        score_bins=fit_bins([str(output) for output in range(forest.outputs)], list(scores), _SCORE_BINS),
+        score_bins=score_bins,
         history=progress.history,
-        metrics=metrics_of(job, targets, progress),
+        metrics=metrics,
         costs=costs,
     )
 
@@ -171,7 +135,7 @@ def _part(
 class _Clock:
     """Adds this attempt's time and bytes to those of earlier ones."""
 
-    def __init__(self, run: Run, before: Costs, started: float) -> None:
+    def __init__(self, run: Run[Any], before: Costs, started: float) -> None:
         self._run, self._before, self._started = run, before, started
         self._tree_seconds, self._lap = list(before.tree_seconds), time.perf_counter()
         self._opening = {link.name: (link.bytes_sent, link.bytes_received) for link in run.links}
@@ -198,3 +162,26 @@ class _Clock:
             sent=before.sent + link.bytes_sent - sent,
             received=before.received + link.bytes_received - received,
         )
+
+@contextmanager
+def open_run(job: Job, summed_rounds: int, retries: RetryPolicy, resumed: ResumeState | None = None) -> Iterator[Run[Any]]:
+    """Propose the run, align, bin, and set up the mode's protocol."""
+    started, options, table = time.perf_counter(), job.options, job.examples.table
+    with connect(job.folder, job.peers) as connection:
+        proposal = propose(job, connection, summed_rounds, resumed)
+        retries.note_contact()
+        alignment = resumed.alignment if resumed else connection.align(
+            table, job.examples.labelled_rows, options.join, limits.MIN_TRAINING_ROWS, job.observer,
+            task="train", model=job.name, run=proposal.run)
+        align_seconds = time.perf_counter() - started
+        if earlier := resumed or job.base:
+            lookup = LookupTable.from_stored(earlier.lookup.to_stored())
+            binned = bin_rows(table, alignment.rows, lookup)
+        else:
+            lookup, binned = fit_rows(table, alignment.rows, proposal.columns, options.max_bin)
+        local = LocalFeatures(0, lookup, binned, options.thread_count)
+        run: Run[Any] = (SealedRun if job.sealed else ClearRun)(job, connection, proposal, alignment, local)
+        with run:
+            run.align_seconds = align_seconds
+            run.open()
+            yield run

@@ -1,0 +1,89 @@
+"""A run in which the active party decrypts the sums: the peers stand behind the grower's two interfaces."""
+from secureboost.boosting.booster import Progress, boost
+from secureboost.boosting.metrics import evaluate
+from secureboost.active.training.run import Metrics, PeerState, Run
+from secureboost.compute.engines import make_key_holder
+
+
+
+_SCORE_BINS = 10
+
+
+
+class ClearRun(Run[Forest]):
+    def open(self) -> None:
+        job, options = self.job, self.job.options
+        self.sources: list[HistogramSource] = [self.local]
+        self._peers: list[PeerRecorder] = []
+        if not self.links:
+            return
+        cluster = options.cluster_of(job.folder.config.name)
+        key = make_key_holder(options.engine_name, self.plans[0].key_bits, options.thread_count, cluster)
+        self.callback(key.close)
+        for link in self.links:
+            link.tell(wire.Begin(public_key=key.public_key.to_bytes()))
+        peers = [
+            PeerFeatures(link, [each for each in self.features if each.party == party], [each.implied_bin for each in told])
+            for party, (link, told) in enumerate(zip(self.links, self._receive_features(), strict=True), 1)
+        ]
+        self._peers = for_each(self.links, lambda peer: self._recorder(peer, peers[peer]))
+        self.sources += map(job.observer.watch, self._histogram_sources(key, peers))
+
+    def first_progress(self, targets: Targets) -> Progress[Forest]:
+        progress, base = self._start(targets), self.job.base
+        forest = base.clear_forest("continuing it in this mode") if base else progress.forest
+        self._keep_records(forest)
+        if base is None:
+            return progress
+        own_margins = None if self.job.examples.base_margin is None else progress.margins
+        margins = predict_margins(forest, [self.local, *self._peers], len(targets.labels), own_margins)
+        return Progress(forest, margins, {}, forest.rounds)
+
+    def boost(self, targets: Targets, progress: Progress[Forest]) -> Iterator[Progress[Forest]]:
+        return boost(self.job.options, targets, self.sources, [self.local, *self._peers], progress, self.job.last_round)
+
+    def metrics(self, targets: Targets, progress: Progress[Forest]) -> Metrics:
+        forest, power, metrics = progress.forest, self.job.options.tweedie_variance_power, {}
+        for name, rows in targets.masks.items():
+            labels, weights = targets.among(rows)
+            predictions = forest.transform(progress.margins[rows])
+            metrics[name] = evaluate(forest.objective, forest.classes, labels, predictions, weights, power)
+        return metrics
+
+    def score_bins(self, targets: Targets, progress: Progress[Forest]) -> list[FeatureBins]:
+        scores = progress.forest.transform(progress.margins[targets.train]).T.astype(np.float32)
+        return fit_bins(list(map(str, range(len(scores)))), list(scores), _SCORE_BINS)
+
+    def commit(self, forest: Forest) -> Forest:
+        self._keep_records(forest)
+        for_each(self.links, lambda peer: self._peers[peer].commit())
+        return forest
+
+    def peer_state(self) -> PeerState:
+        return PeerState([peer.groups for peer in self._peers])
+
+    def restore(self, state: PeerState) -> None:
+        for peer, groups in zip(self._peers, state.groups, strict=True):
+            for group in groups:
+                peer.record(*group)
+
+    def _keep_records(self, forest: Forest) -> None:
+        own, *theirs = forest.record_counts(len(self._peers) + 1)
+        self.local.table.truncate(own)
+        for peer, count in zip(self._peers, theirs, strict=True):
+            peer.truncate(count)
+
+    def _recorder(self, position: int, peer: PeerFeatures) -> PeerRecorder:
+        base = self.job.base
+        inherited = base.clear_forest("continuing it in this mode").missing_left(position + 1) if base else np.empty(0, np.bool_)
+        return PeerRecorder(peer.link, self.job.mode, self.alignment.present[position], inherited, peer.features)
+
+    def _histogram_sources(self, key: KeyHolder, peers: list[PeerFeatures]) -> list[HistogramSource]:
+        plan = self.job.mode, self.job.options.max_depth, self.plans[0].summed_rounds
+        if self.job.options.join == "inner":
+            return [EncryptedHistograms(key, peers, *plan)]
+        return [
+            LeftJoinedHistograms(EncryptedHistograms(key, [peer], *plan), present)
+            for peer, present in zip(peers, self.alignment.present, strict=True)
+            if present is not None
+        ]

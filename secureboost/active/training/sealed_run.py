@@ -1,0 +1,74 @@
+"""The active party's side of a sealed run: it names each step, and runs it together with the peers."""
+import secrets
+from dataclasses import replace
+from secureboost.boosting.booster import Progress, check_continuable, run_rounds
+from secureboost.active.training.run import Metrics, PeerState, Run
+from secureboost.sealed.plan import find_gaps
+from secureboost.sealed.inputs import prepare
+from secureboost.sealed.importance import total_gains
+
+
+
+
+class SealedRun(Run[SealedForest]):
+    def open(self) -> None:
+        options, local = self.job.options, self.local
+        self._order, self._tag = shuffled_rows(self.alignment), ""
+        self._own = [LocalFeatures(0, local.table, local.binned[:, self._order], local.threads)]
+        self._mpc = seal(self.links, self.alignment, self._order)
+        self._gaps = [*find_gaps(local), *(each.gaps for told in self._receive_features() for each in told)]
+        cluster = options.cluster_of(self.job.folder.config.name)
+        links = dict(enumerate(self.links, 1))
+        self._sums = self.enter_context(SumsByBin(links, self.plans[0], options.engine_name, options.thread_count, cluster))
+
+    def first_progress(self, targets: Targets) -> Progress[SealedForest]:
+        first, base, self._tag = self._start(targets), self.job.base, ""
+        forest = base.forest if base else SealedForest(**{each.name: getattr(first.forest, each.name) for each in fields(Ensemble)})
+        assert isinstance(forest, SealedForest)
+        own_margins = self.job.examples.base_margin is not None
+        margins = first.margins if own_margins else np.tile(forest.base_margin, (len(first.margins), 1))
+        return Progress(replace(forest, gains=()), margins, {}, forest.rounds)
+
+    def boost(self, targets: Targets, progress: Progress[SealedForest]) -> Iterator[Progress[SealedForest]]:
+        forest, parties = progress.forest, len(self.links) + 1
+        inputs = prepare(self.job.options, forest.classes, self.features, self._gaps, parties,
+            targets.shuffled(self._order), progress.margins[self._order], forest.trees)
+        check_continuable(forest, inputs.objective, self.features)
+        tell_all(self.links, wire.Start(plan=inputs.plan.model_dump_json().encode(), rounds=forest.rounds, tag=self._tag))
+        booster = SealedBooster(self._mpc, inputs.plan, self._own, self._sums, forest.trees, inputs)
+
+        def add_round(progress: Progress[SealedForest]) -> tuple[SealedForest, Float64s, dict[str, float]]:
+            forest, tag = progress.forest, secrets.token_hex(16)
+            sampled = inputs.sample_features(forest.rounds)
+            tell_all(self.links, wire.Round(number=forest.rounds, features=sampled.tolist(), tag=tag))
+            trees, metrics = booster.add_round(forest.rounds, sampled)
+            # A round counts only once every peer has stored its secret shares of it.
+            for link in self.links:
+                link.expect(wire.Done)
+            self._tag = tag
+            return replace(forest, trees=(*forest.trees, *trees)), progress.margins, metrics
+
+        yield from run_rounds(inputs.objective, progress, self.job.last_round, add_round)
+
+    def metrics(self, targets: Targets, progress: Progress[SealedForest]) -> Metrics:
+        at = progress.forest.rounds - self.job.first_round - 1
+        named = ((key.partition("-"), values[at]) for key, values in progress.history.items())
+        return {rows: {metric: value} for (rows, _, metric), value in named}
+
+    def score_bins(self, targets: Targets, progress: Progress[SealedForest]) -> list[FeatureBins]:
+        return []
+
+    def commit(self, forest: SealedForest) -> SealedForest:
+        self.local.table.truncate(forest.own_records())
+        tell_all(self.links, wire.Finish(rounds=forest.rounds))
+        counts = np.bincount([feature.party for feature in self.features]).tolist()
+        gains = total_gains(self._mpc, counts, self._own, forest.trees)
+        assert gains is not None
+        ask_each(self.links, [wire.Commit()] * len(self.links), wire.Done)
+        return replace(forest, gains=tuple(np.maximum(gains, 0).tolist()))
+
+    def peer_state(self) -> PeerState:
+        return PeerState([[] for _ in self.links], self._tag)
+
+    def restore(self, state: PeerState) -> None:
+        self._tag = state.tag
