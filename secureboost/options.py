@@ -15,6 +15,7 @@ from secureboost.protocol.modes import DEFAULT_MODE, MODES, mode_named
 
 _JOINS = ("inner", "left")
 _RETRY_SECONDS, _RETRY_HELP = 120.0, "How long to wait for a peer that drops out before stopping."
+BROKEN_INPUT_HELP = "Score even if a column has lost its values, or a peer its ids, since training."
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -74,7 +75,8 @@ class PredictionOptions:
     mode: str | None = option(
         None, "Default: sealed for a sealed model, else blind. classic shows passive parties each row's path."
     )
-    join: str | None = option(None, "inner or left. Default: as in training.")
+    join: str | None = option(None, "inner, or left if it trained so. Default: as in training.")
+    accept_broken_input: bool = option(False, BROKEN_INPUT_HELP)
     retry_seconds: float = option(_RETRY_SECONDS, _RETRY_HELP)
 
 

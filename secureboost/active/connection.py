@@ -17,6 +17,7 @@ from secureboost.party import trust
 from secureboost.party.config import is_name
 from secureboost.party.folder import PartyFolder
 from secureboost.protocol.alignment import Alignment, align_requests, digests_of, intersect
+from secureboost.protocol.group import relay_seed
 from secureboost.protocol.messages import fetch_offers
 from secureboost.protocol.routing import naming_parties
 from secureboost.transport import federation_pb2 as wire

@@ -71,7 +71,10 @@ class Simulation:
                 ACTIVE,
                 publish_names=publish_names,
                 encoding=encoding,
-                terms={**_OPEN_TERMS, "beside": [name for name in self.passive if self.passive[name] is not folder]},
+                terms={
+                    **_OPEN_TERMS,
+                    "beside": [name for name in self.passive if self.passive[name] is not folder],
+                },
             )
         return [PeerData(name, dataset) for name in self.passive]
 

@@ -73,7 +73,7 @@ def audit_files(
     """The mode may be `all`. Without `active`, a table is made up to fit the first passive party's."""
     if (active is None) != (label is None):
         raise InputError("Give both --active and --label, or neither for made-up labels.")
-    modes = list(MODES) if options.mode == "all" else [options.mode]
+    modes = [name for name, mode in MODES.items() if not mode.sealed] if options.mode == "all" else [options.mode]
     runs = [replace(options, mode=mode, retry_seconds=0) for mode in modes]
     check_training_options(runs[0])
     if options.join != "inner":
@@ -138,7 +138,7 @@ class _Trials:
                 guess_labels(owner.table, owner.binned[:, self._sample], found, self._events),
                 self._recover(sums, owner, trained),
             )
-        leaves = find_leaves(model.forest, owners, len(self.classes))
+        leaves = find_leaves(model.clear_forest("the audit"), owners, len(self.classes))
         return ModeFindings(peers, leaf_purity(leaves[:, trained], self.classes[trained]))
 
     def _record(self, options: TrainingOptions, clues: Sequence[Clues], recorder: SumRecorder) -> Model:

@@ -1,13 +1,15 @@
 """The loop over rounds, and one round of any ensemble. All state is in `Progress`, so a run can resume."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from secureboost.arrays import Bools, Float64s, Int32s, Int64s
+from secureboost.boosting.additive import AdditiveGrower, with_neutral_weight
 from secureboost.boosting.constraints import Constraints
-from secureboost.boosting.forest import Forest
+from secureboost.boosting.forest import Ensemble, Forest
 from secureboost.boosting.grower import Grower, PooledFeatures, Rules, quantise
 from secureboost.boosting.interfaces import Feature, HistogramSource, Recorder
 from secureboost.boosting.metrics import HIGHER_IS_BETTER, score
@@ -17,8 +19,6 @@ from secureboost.boosting.splitting import Penalties
 from secureboost.boosting.targets import Targets
 from secureboost.boosting.tree import Tree
 from secureboost.errors import InputError
-from typing import Any, Generic, TypeVar
-
 
 XGBOOST_LEAST_GAIN = 1e-6
 Grown = TypeVar("Grown", bound=Ensemble[Any])
@@ -69,8 +69,15 @@ def start(
             raise InputError(f"base_margin needs {objective.outputs} finite number(s) for every row.")
     return Progress(Forest(objective.name, classes, base, list(features), (), options.averages), margins, {})
 
-def boost(options: BoostingOptions, targets: Targets, sources: Sequence[HistogramSource], recorders: Sequence[Recorder],
-    progress: Progress[Forest], until_round: int) -> Iterator[Progress[Forest]]:
+
+def boost(
+    options: BoostingOptions,
+    targets: Targets,
+    sources: Sequence[HistogramSource],
+    recorders: Sequence[Recorder],
+    progress: Progress[Forest],
+    until_round: int,
+) -> Iterator[Progress[Forest]]:
     """Boost on sums that this party sees. `sources[0]` is its own, and `recorders` is indexed by party."""
     forest = progress.forest
     objective, rules = _prepare(options, forest.classes, forest.features, targets)
@@ -125,12 +132,15 @@ def _add_round(
         weights = objective.row_weights(labels, weights)
         curvature = np.broadcast_to(1.0 if weights is None else weights[:, None], h.shape)
 
-    trees, leaves = Grower(rules, pooled, recorders, quantise(g, curvature, rows)).grow(len(forest.trees))
+    grower = AdditiveGrower if options.additive else Grower
+    trees, leaves = grower(rules, pooled, recorders, quantise(g, curvature, rows)).grow(len(forest.trees))
     for output, tree in enumerate(trees):
         steps = tree.weight
         if options.ensemble == "gbdt":
             steps = _newton_steps(objective, tree, leaves[output][rows], g[:, output], h[:, output])
         trees[output] = replace(tree, weight=steps if options.averages else steps * options.learning_rate)
+    if options.additive:
+        trees = list(map(with_neutral_weight, trees))
 
     steps = np.stack([tree.weight.take(at) for tree, at in zip(trees, leaves, strict=True)], axis=1)
     forest = replace(forest, trees=(*forest.trees, *trees))
@@ -207,7 +217,6 @@ def _newton_steps(objective: Objective, tree: Tree, leaves: Int32s, g: Float64s,
     return Penalties(max_delta_step=objective.max_delta_step).weight(*sums)
 
 
-
 def check_continuable(forest: Ensemble[Any], objective: Objective, features: Sequence[Feature]) -> None:
     if (objective.name, objective.options.averages) != (forest.objective, forest.averaged):
         raise InputError("A model can be continued only with its own objective and kind of ensemble.")
@@ -215,9 +224,12 @@ def check_continuable(forest: Ensemble[Any], objective: Objective, features: Seq
         raise InputError("A model can be continued only with its own features, in the same order.")
 
 
-
-def run_rounds(objective: Objective, progress: Progress[Grown], until_round: int,
-    add_round: Callable[[Progress[Grown]], tuple[Grown, Float64s, dict[str, float]]]) -> Iterator[Progress[Grown]]:
+def run_rounds(
+    objective: Objective,
+    progress: Progress[Grown],
+    until_round: int,
+    add_round: Callable[[Progress[Grown]], tuple[Grown, Float64s, dict[str, float]]],
+) -> Iterator[Progress[Grown]]:
     """Yield after each round, until the forest has `until_round` rounds or early stopping ends it."""
     patience = objective.options.early_stopping_rounds or until_round
     while (rounds := progress.forest.rounds) < until_round:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar, Literal, NamedTuple, Self
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -12,7 +12,6 @@ from secureboost.arrays import Bools, Float64s, Int64s
 from secureboost.boosting.interfaces import Feature, most_records
 from secureboost.boosting.objectives import LINKS, output_count, transform
 from secureboost.boosting.tree import FlatTrees, StoredTree, Tree
-
 
 Member = TypeVar("Member")
 
@@ -30,7 +29,9 @@ class StoredEnsemble(BaseModel):
     def check_outputs(self, trees: int) -> int:
         outputs = output_count(self.classes)
         if self.objective not in LINKS or len(self.base_margin) != outputs or trees % outputs:
-            raise ValueError("the objective is unknown, or the base margin or the trees do not fit the classes")
+            raise ValueError(
+                "the objective is unknown, or the base margin or the trees do not fit the classes"
+            )
         if not all(0 <= feature.party <= limits.MAX_PEERS for feature in self.features):
             raise ValueError("a feature's party is out of range")
         return outputs
@@ -137,7 +138,8 @@ class Forest(Ensemble[Tree]):
 
     def importance(self) -> Importance:
         flat, count = self.flat, len(self.features)
-        splits = flat.feature >= 0
+        # An additive model's guards have no gain, and are not counted.
+        splits = (flat.feature >= 0) & (flat.gain > 0)
         return Importance(
             np.bincount(flat.feature[splits], flat.gain[splits], count).astype(np.float64),
             np.bincount(flat.feature[splits], flat.cover[splits], count).astype(np.float64),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from secureboost.arrays import Bools, Float64s
+from secureboost.arrays import Bools, Float64s, Int64s
 from secureboost.boosting.objectives import Objective
 from secureboost.errors import InputError
 

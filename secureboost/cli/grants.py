@@ -36,7 +36,9 @@ def share_command(
     ] = None,
     beside: Annotated[
         list[str] | None,
-        Option(metavar="PEER", help="Another passive party, already trusted, to compute beside; may be repeated."),
+        Option(
+            metavar="PEER", help="Another passive party, already trusted, to compute beside; may be repeated."
+        ),
     ] = None,
     terms: Terms = None,
     encoding: Annotated[str | None, Option(help="The encoding of a text file. Default: serve's.")] = None,

@@ -1,14 +1,17 @@
 """Signing with a party's identity key, and checking another party's signature."""
+
 from collections.abc import Sequence
 from typing import Any
+
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from secureboost.errors import ProtocolError, RefusedError
 from secureboost.party.certificates import has_expired, pem, read_certificates
-
-
+from secureboost.party.folder import PartyFolder
 
 
 def sign(folder: PartyFolder, statement: bytes) -> tuple[bytes, bytes]:
@@ -17,9 +20,8 @@ def sign(folder: PartyFolder, statement: bytes) -> tuple[bytes, bytes]:
     return pem(*read_certificates(folder.key_file)), key.sign(statement, *_scheme(key.public_key()))
 
 
-
 def signer(certificates: bytes, statement: bytes, signature: bytes) -> Sequence[x509.Certificate]:
-    """The chain whose first certificate signed the statement. Whether to trust it is the caller's question."""
+    """The chain whose first certificate signed the statement. The caller decides whether to trust it."""
     try:
         chain = x509.load_pem_x509_certificates(certificates)
         key: Any = chain[0].public_key()
@@ -29,7 +31,6 @@ def signer(certificates: bytes, statement: bytes, signature: bytes) -> Sequence[
     if has_expired(chain[0]):
         raise RefusedError("another passive party's certificate has expired")
     return chain
-
 
 
 def _scheme(key: object) -> tuple[Any, ...]:

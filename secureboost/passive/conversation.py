@@ -1,15 +1,18 @@
 """What every task at the passive party starts from, and the steps that tasks have in common."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from secureboost.arrays import Int64s
 from secureboost.options import Compute
 from secureboost.party.folder import PartyFolder
+from secureboost.party.signatures import sign
 from secureboost.passive.catalog import Catalog, Snapshot
 from secureboost.passive.ledger import Cost
 from secureboost.passive.parts import PartStore
 from secureboost.passive.policy import Permit, Quotas
 from secureboost.protocol.alignment import answer_intersection
+from secureboost.protocol.group import Identity, agree_on_seed
 from secureboost.protocol.messages import Requests
 from secureboost.protocol.modes import Mode
 from secureboost.protocol.routing import RoutingServer

@@ -7,19 +7,30 @@ unsettled until the active party says whether its own write happened. Only that 
 import itertools
 import os
 import re
+import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import PositiveInt
 
 from secureboost.arrays import UInt16s
-from pydantic import PositiveInt
-from secureboost.boosting.lookup import Record, LookupTable, StoredLookup
+from secureboost.boosting.lookup import LookupTable, Record, StoredLookup
 from secureboost.errors import InputError, ProtocolError, RefusedError
 from secureboost.party.folder import PartyFolder
-from secureboost.storage import Versioned, read_archive, read_record, write_archive, write_bytes, write_record
+from secureboost.protocol.modes import Mode
+from secureboost.sealed.tree import SealedTree
+from secureboost.storage import (
+    StrictModel,
+    Versioned,
+    read_archive,
+    read_record,
+    write_archive,
+    write_bytes,
+    write_record,
+)
 from secureboost.transport import federation_pb2 as wire
 
 EXPIRY_DAYS = 7

@@ -5,7 +5,7 @@ Refusals go to the caller, so they name settings and public sizes, never a colum
 
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from cryptography import x509
@@ -15,6 +15,7 @@ from secureboost.errors import ProtocolError, RefusedError
 from secureboost.party import certificates, trust
 from secureboost.party.config import Config, Dataset, Grant, Purpose, is_name
 from secureboost.party.folder import PartyFolder
+from secureboost.party.signatures import signer
 from secureboost.passive.ledger import Cost, Ledger, name_mark
 from secureboost.protocol.modes import Mode
 from secureboost.transport import federation_pb2 as wire
@@ -77,7 +78,12 @@ class Permit:
         return {alias: column for column, alias in dataset.offered(grant).items()}
 
     def check_alignment(self, align: wire.Align) -> None:
-        if not (1 <= align.ids <= limits.MAX_ROWS and 1 <= align.peers <= limits.MAX_PEERS and align.party <= align.group <= limits.MAX_PEERS and bool(align.party) == bool(align.group)):
+        if not (
+            1 <= align.ids <= limits.MAX_ROWS
+            and 1 <= align.peers <= limits.MAX_PEERS
+            and align.party <= align.group <= limits.MAX_PEERS
+            and bool(align.party) == bool(align.group)
+        ):
             raise ProtocolError("the number of ids or of peers is past the limits")
         if align.apart and not self.current()[1].allow_apart:
             raise self.refusal(
@@ -102,7 +108,9 @@ class Permit:
 
     def _not_beside(self) -> RefusedError:
         advice = ", by running `secureboost trust` on each one's identity.pem and then `share --beside`"
-        return self.refusal("its grant does not name every other passive party of this task", "beside", advice)
+        return self.refusal(
+            "its grant does not name every other passive party of this task", "beside", advice
+        )
 
     def check_use(self, purpose: Purpose, mode: Mode, columns: Iterable[str]) -> None:
         grant = self.current()[1]

@@ -1,12 +1,23 @@
 """The passive party's side of a sealed run: it follows each step that the active party names."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from secureboost.boosting.lookup import LookupTable
+from secureboost.errors import ProtocolError, RefusedError
 from secureboost.passive.conversation import Conversation
-from secureboost.sealed.plan import find_gaps
+from secureboost.passive.parts import Draft, PassivePart, StoredRound
+from secureboost.protocol.sealed import SumsByBin, answer_seal, read_plan
+from secureboost.protocol.training import tell_features
+from secureboost.sealed.booster import SealedBooster
 from secureboost.sealed.importance import total_gains
+from secureboost.sealed.plan import find_gaps
 from secureboost.sealed.tree import SealedTree, record_count
-
-
-
+from secureboost.transport import federation_pb2 as wire
 
 _TAG_CHARACTERS = 32
 
@@ -14,7 +25,13 @@ _TAG_CHARACTERS = 32
 class SealedTraining(ExitStack):
     """`commit` stores the finished part. The order of messages lets each handler rely on the earlier ones."""
 
-    def __init__(self, conversation: Conversation, plan: wire.Train, draft: Draft, commit: Callable[[PassivePart], None]) -> None:
+    def __init__(
+        self,
+        conversation: Conversation,
+        plan: wire.Train,
+        draft: Draft,
+        commit: Callable[[PassivePart], None],
+    ) -> None:
         super().__init__()
         assert draft.part.sealed
         self._conversation, self._plan, self._draft, self._base = conversation, plan, draft, draft.part.sealed
@@ -33,17 +50,29 @@ class SealedTraining(ExitStack):
     def _seal(self, request: wire.Seal) -> None:
         conversation, plan, part = self._conversation, self._plan, self._draft.part
         link, compute = conversation.link, conversation.compute
-        self._mpc, self._own = answer_seal(link, request, plan.align, conversation.seed, self._lookup, self._draft.binned, compute.thread_count)
+        self._mpc, self._own = answer_seal(
+            link,
+            request,
+            plan.align,
+            conversation.seed,
+            self._lookup,
+            self._draft.binned,
+            compute.thread_count,
+        )
         reasons = conversation.permit.current()[1].reasons
         tell_features(link, self._lookup, part.aliases, reasons, part.snapshot, gaps=find_gaps(self._own))
         cluster = compute.cluster_of(conversation.folder.config.name)
-        self._sums = self.enter_context(SumsByBin({plan.align.party: link}, plan, compute.engine_name, compute.thread_count, cluster))
+        self._sums = self.enter_context(
+            SumsByBin({plan.align.party: link}, plan, compute.engine_name, compute.thread_count, cluster)
+        )
 
     def _start(self, request: wire.Start) -> None:
         self._program = read_plan(request, self._plan)
         self._trees, tag = list(self._base.trees), ""
         self._lookup.truncate(len(self._draft.part.lookup.records))
-        for number in range(len(self._trees) // self._plan.outputs, min(request.rounds, self._plan.model_rounds)):
+        for number in range(
+            len(self._trees) // self._plan.outputs, min(request.rounds, self._plan.model_rounds)
+        ):
             stored = self._conversation.parts.load_round(self._plan.run, number)
             self._trees, tag = self._trees + stored.trees, stored.tag
             for (tree, depth), group in groupby(stored.records, lambda record: record[:2]):

@@ -1,5 +1,6 @@
 """The passive party's side of a training run."""
 
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from importlib.metadata import version
@@ -12,8 +13,9 @@ from secureboost.party.config import is_name
 from secureboost.party.folder import now
 from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Cost
-from secureboost.passive.parts import Draft, PassivePart, checked_run
-from secureboost.protocol.binned_rows import bin_rows, fit_rows
+from secureboost.passive.parts import Draft, PassivePart, SealedTrees, checked_run
+from secureboost.passive.sealed_training import SealedTraining
+from secureboost.protocol.binned_rows import bin_training_rows
 from secureboost.protocol.histograms import HistogramServer
 from secureboost.protocol.routing import apply_update
 from secureboost.protocol.training import (
@@ -35,7 +37,13 @@ class TrainingRun:
         self._mode = check_plan(plan)
         self._conversation, self._plan = conversation, plan
         self._link, self._permit, self._parts = conversation.link, conversation.permit, conversation.parts
-        self._facts = {"model": plan.model, "run": plan.run, "mode": plan.mode, "cipher": plan.cipher, "key_bits": plan.key_bits or None}
+        self._facts = {
+            "model": plan.model,
+            "run": plan.run,
+            "mode": plan.mode,
+            "cipher": plan.cipher,
+            "key_bits": plan.key_bits or None,
+        }
 
     def serve(self, resume: bool) -> None:
         self._check_policy([])
@@ -106,10 +114,7 @@ class TrainingRun:
         if len(rows) < limits.MIN_TRAINING_ROWS:
             raise RefusedError("too few ids are in common")
         conversation.quotas.reserve(self._permit, self._cost(len(rows)))
-        if lookup is None:
-            lookup, binned = fit_rows(snapshot.table, rows, columns, plan.max_bin)
-        else:
-            binned = bin_rows(snapshot.table, rows, lookup)
+        lookup, binned = bin_training_rows(snapshot.table, rows, columns, lookup, plan.max_bin, plan.additive)
         part = PassivePart(
             run=plan.run,
             model=plan.model,
@@ -126,7 +131,11 @@ class TrainingRun:
 
     def _no_trees(self) -> SealedTrees | None:
         align, outputs = self._plan.align, self._plan.outputs
-        return SealedTrees(party=align.party, group=align.group, outputs=outputs, trees=[]) if self._mode.sealed else None
+        return (
+            SealedTrees(party=align.party, group=align.group, outputs=outputs, trees=[])
+            if self._mode.sealed
+            else None
+        )
 
     def _resume(self) -> Draft:
         draft = self._parts.load_draft(self._plan.run)

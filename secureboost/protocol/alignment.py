@@ -14,7 +14,6 @@ from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
 
-
 def digests_of(ids: Ids) -> UInt64s:
     digests, start = np.empty((len(ids), 2), np.uint64), 0
     for offsets, data in ids.batches():
@@ -42,7 +41,14 @@ class Alignment:
 def align_requests(datasets: Sequence[str], ids: int, join: str, sealed: bool = False) -> list[wire.Align]:
     together = len(datasets) if join == "inner" else 1
     return [
-        wire.Align(dataset=name, ids=ids, peers=together, apart=together < len(datasets), group=len(datasets) * sealed, party=party * sealed)
+        wire.Align(
+            dataset=name,
+            ids=ids,
+            peers=together,
+            apart=together < len(datasets),
+            group=len(datasets) * sealed,
+            party=party * sealed,
+        )
         for party, name in enumerate(datasets, 1)
     ]
 

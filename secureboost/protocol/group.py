@@ -5,6 +5,7 @@ passive party signs a fresh X25519 key with its identity, and checks every other
 its own grant: this is signed Diffie-Hellman, as in ISO/IEC 9798-3. The first party draws the seed and
 encrypts it for each of the others with AES-GCM, under a key that HKDF binds to the whole list of signed keys.
 """
+
 import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,9 +15,11 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-from secureboost.transport.link import parse
 
-
+from secureboost.errors import ProtocolError
+from secureboost.protocol.messages import for_each
+from secureboost.transport import federation_pb2 as wire
+from secureboost.transport.link import Link, parse
 
 SEED_BYTES = 32
 
@@ -26,13 +29,11 @@ _CONTEXT = b"secureboost group key"
 _NONCE = bytes(12)
 
 
-
 class Identity(NamedTuple):
-    """`sign` returns this party's certificates and signature. `verify` takes another's, and returns its name."""
+    """`sign` returns this party's certificates and signature. `verify` returns another signer's name."""
 
     sign: Callable[[bytes], tuple[bytes, bytes]]
     verify: Callable[[bytes, bytes, bytes], str]
-
 
 
 def relay_seed(links: Sequence[Link]) -> None:
@@ -42,7 +43,6 @@ def relay_seed(links: Sequence[Link]) -> None:
         link.send(wire.SignedKeys(keys=keys).SerializeToString())
     for link in links[1:]:
         link.send(links[0].receive())
-
 
 
 def agree_on_seed(link: Link, party: int, group: int, identity: Identity) -> bytes:
@@ -76,10 +76,8 @@ def agree_on_seed(link: Link, party: int, group: int, identity: Identity) -> byt
         raise ProtocolError("the relayed seed does not come from the first passive party") from None
 
 
-
 def _statement(party: int, group: int, key: bytes) -> bytes:
     return _CONTEXT + bytes([party, group]) + key
-
 
 
 def _cipher(secret: X25519PrivateKey, other: bytes, listed: bytes) -> AESGCM:

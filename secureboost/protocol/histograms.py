@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from secureboost import limits
 from secureboost.arrays import Int32s, Int64s, UInt16s
 from secureboost.boosting.interfaces import Feature, Level, slots_at
 from secureboost.boosting.local import level_totals
@@ -14,7 +13,7 @@ from secureboost.crypto.paillier.aggregator import Aggregator
 from secureboost.crypto.paillier.key_holder import KeyHolder
 from secureboost.crypto.paillier.layout import Layout, choose_layout
 from secureboost.errors import ProtocolError
-from secureboost.protocol.messages import for_each
+from secureboost.protocol.messages import for_each, in_frames, receive_exactly
 from secureboost.protocol.modes import MODES, Fact, Mode
 from secureboost.protocol.training import equations_a_row, planned_sums
 from secureboost.transport import federation_pb2 as wire

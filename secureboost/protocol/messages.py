@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from secureboost import limits
 from secureboost.compute.dask.worker import Result
 from secureboost.compute.threads import concurrently
 from secureboost.errors import ProtocolError
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Expected, HungUpError, Link
-
 
 _TASKS: dict[type, str] = {
     wire.Align: "align: accepted",
@@ -43,7 +43,11 @@ ORDER: dict[str, dict[type, str]] = {
     "sealed: finished": {wire.Commit: "sealed: committed"},
     "sealed: committed": {wire.Settle: "ended"},
     "predict: accepted": {wire.Done: "predict: aligned"},
-    "predict: aligned": {wire.Route: "predict: routing", wire.MeasureDrift: "predict: routing", wire.Seal: "sealed: predicting"},
+    "predict: aligned": {
+        wire.Route: "predict: routing",
+        wire.MeasureDrift: "predict: routing",
+        wire.Seal: "sealed: predicting",
+    },
     "sealed: predicting": {wire.Infer: "sealed: predicted"},
     "sealed: predicted": {wire.MeasureDrift: "ended"},
     "predict: routing": dict.fromkeys([wire.Route, wire.MeasureDrift], "predict: routing"),
@@ -117,7 +121,6 @@ def ask_each(links: Sequence[Link], requests: Sequence[Any], reply: type[Expecte
 
 def in_frames(data: bytes) -> Iterator[bytes]:
     return (data[start : start + limits.FRAME_BYTES] for start in range(0, len(data), limits.FRAME_BYTES))
-
 
 
 def receive_exactly(link: Link, size: int, what: str) -> bytes:

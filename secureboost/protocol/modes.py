@@ -23,8 +23,13 @@ class Fact(Enum):
     COLUMNS = "active", "Each passive column's alias, its number of bins and whether it is text"
     SUMS = "active", "The sums of gradients in each passive bin, from which many rows' bins can be worked out"
     PATHS = "active", "The way that each row takes through each tree"
-    SHAPES = "every party", ("The kind of loss, each column's number of bins and whether it is text or has gaps, "
-    "each tree's shape, and which party owns each node")
+    SHAPES = (
+        "every party",
+        (
+            "The kind of loss, each column's number of bins and whether it is text or has gaps, "
+            "each tree's shape, and which party owns each node"
+        ),
+    )
     METRICS = "active", "The metrics of the model and each column's total gain, to about four digits"
     SCORES = "active", "The score of each row that it asks for"
 
@@ -57,9 +62,18 @@ _BLIND = _ALWAYS | {Fact.SUMS, Fact.PATHS}
 MODES = {
     mode.name: mode
     for mode in (
-        Mode("sealed", "shows nobody a gradient, a sum or a path", _ALWAYS | {Fact.SHAPES}, ("lattice", "paillier")),
+        Mode(
+            "sealed",
+            "shows nobody a gradient, a sum or a path",
+            _ALWAYS | {Fact.SHAPES},
+            ("lattice", "paillier"),
+        ),
         Mode("blind", "shows the active party sums and paths", _BLIND),
-        Mode("classic", "is the paper's protocol, which also shows passive parties the nodes", _BLIND | {Fact.NODES}),
+        Mode(
+            "classic",
+            "is the paper's protocol, which also shows passive parties the nodes",
+            _BLIND | {Fact.NODES},
+        ),
         Mode("rl", "is classic with a local first tree", _BLIND | {Fact.NODES}, local_trees=1),
     )
 }

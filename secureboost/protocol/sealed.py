@@ -2,10 +2,16 @@
 
 The program itself is in `secureboost.sealed`. The active party names each step, and all parties then run it.
 """
-import secrets
-from collections.abc import Callable, Mapping, Sequence
+
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from secureboost.arrays import Int64s, UInt16s
 from secureboost.boosting.local import LocalFeatures
 from secureboost.boosting.lookup import LookupTable
 from secureboost.compute.engines import make_aggregator, make_key_holder
@@ -13,12 +19,14 @@ from secureboost.compute.settings import Scheduler
 from secureboost.crypto.mpc import Arithmetic, connect_active, connect_passive
 from secureboost.crypto.sums.lattice import LatticeSums
 from secureboost.crypto.sums.paillier import PaillierSums
-from secureboost.crypto.sums.seam import BinSums, Binned
+from secureboost.crypto.sums.seam import Binned, BinSums
 from secureboost.crypto.symmetric import random_bytes
-from pydantic import ValidationError
+from secureboost.errors import ProtocolError
+from secureboost.protocol.alignment import Alignment
+from secureboost.protocol.messages import in_frames, receive_exactly
 from secureboost.sealed.plan import Plan
-
-
+from secureboost.transport import federation_pb2 as wire
+from secureboost.transport.link import Link
 
 
 def shuffled_rows(alignment: Alignment) -> Int64s:
@@ -33,7 +41,6 @@ def shuffled_rows(alignment: Alignment) -> Int64s:
     return np.argsort(random_bytes(16 * rows).view("S16"))
 
 
-
 def seal(links: Sequence[Link], alignment: Alignment, order: Int64s) -> Arithmetic:
     """The active party's side of setting up the arithmetic."""
     places = np.argsort(order)
@@ -44,9 +51,14 @@ def seal(links: Sequence[Link], alignment: Alignment, order: Int64s) -> Arithmet
     return connect_active(links)
 
 
-
 def answer_seal(
-    link: Link, request: wire.Seal, align: wire.Align, seed: bytes, lookup: LookupTable, binned: UInt16s, threads: int
+    link: Link,
+    request: wire.Seal,
+    align: wire.Align,
+    seed: bytes,
+    lookup: LookupTable,
+    binned: UInt16s,
+    threads: int,
 ) -> tuple[Arithmetic, LocalFeatures]:
     """A passive party's side. Under a left join, the rows that it lacks have every value missing."""
     if request.left_join:
@@ -60,11 +72,17 @@ def answer_seal(
     return mpc, LocalFeatures(align.party, lookup, binned, threads)
 
 
-
 class SumsByBin(ExitStack):
     """Opens each table's sums under the run's cipher. `links` are this party's, by passive party."""
 
-    def __init__(self, links: Mapping[int, Link], plan: wire.Train, engine: str, threads: int, scheduler: Scheduler | None) -> None:
+    def __init__(
+        self,
+        links: Mapping[int, Link],
+        plan: wire.Train,
+        engine: str,
+        threads: int,
+        scheduler: Scheduler | None,
+    ) -> None:
         super().__init__()
         self._links, self._cipher, self._threads = links, plan.cipher, threads
         self._key_holder = partial(make_key_holder, engine, plan.key_bits, threads, scheduler)
@@ -81,11 +99,9 @@ class SumsByBin(ExitStack):
         return sums
 
 
-
 def tell_all(links: Sequence[Link], request: Any) -> None:
     for link in links:
         link.tell(request)
-
 
 
 def read_plan(request: wire.Start, announced: wire.Train) -> Plan:
@@ -94,6 +110,10 @@ def read_plan(request: wire.Start, announced: wire.Train) -> Plan:
         plan = Plan.model_validate_json(request.plan)
     except ValidationError:
         raise ProtocolError("the plan of the run is not valid") from None
-    if (plan.outputs, plan.max_depth, plan.parties) != (announced.outputs, announced.max_depth, announced.align.group + 1):
+    if (plan.outputs, plan.max_depth, plan.parties) != (
+        announced.outputs,
+        announced.max_depth,
+        announced.align.group + 1,
+    ):
         raise ProtocolError("the plan is not of the run that was announced")
     return plan

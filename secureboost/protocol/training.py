@@ -5,6 +5,7 @@ one unknown for each row, so disclosure is measured in equations a row, which is
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from secureboost import limits
 from secureboost.boosting.interfaces import slots_at
@@ -32,7 +33,7 @@ def planned_routed_rows(plan: wire.Train, rows: int) -> int:
     if _is_sealed(plan):
         return 0
     rounds = plan.summed_rounds + (plan.model_rounds if plan.base_run else 0)
-    return rounds * plan.outputs * plan.max_depth * rows
+    return rounds * plan.outputs * (plan.max_depth + plan.additive) * rows
 
 
 def _is_sealed(plan: wire.Train) -> bool:
@@ -73,11 +74,23 @@ def read_key(request: wire.Begin, plan: wire.Train) -> PublicKey:
     return key
 
 
-def tell_features(link: Link, lookup: LookupTable, aliases: Sequence[str], reasons: Mapping[str, str], snapshot: str, **facts: Sequence[Any]) -> None:
+def tell_features(
+    link: Link,
+    lookup: LookupTable,
+    aliases: Sequence[str],
+    reasons: Mapping[str, str],
+    snapshot: str,
+    **facts: Sequence[Any],
+) -> None:
     """The passive party's side. `reasons` are by column, and `facts` are further fields by feature."""
     features = [
-        wire.Features.Feature(alias=alias, reason=reasons.get(feature.name), bins=feature.bins,
-            categorical=feature.categorical, **{name: values[at] for name, values in facts.items()})
+        wire.Features.Feature(
+            alias=alias,
+            reason=reasons.get(feature.name),
+            bins=feature.bins,
+            categorical=feature.categorical,
+            **{name: values[at] for name, values in facts.items()},
+        )
         for at, (alias, feature) in enumerate(zip(aliases, lookup.features, strict=True))
     ]
     link.tell(wire.Features(features=features, snapshot=snapshot))

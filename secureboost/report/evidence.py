@@ -49,7 +49,7 @@ def gather(batch: Batch, alone: str | None) -> Evidence:
     # Everything that can fail here does so before a peer learns an id.
     labels_as_trained(table, model.part.label, model.part.class_names)
     own = _score_alone(folder, model, table, alone)
-    return _compare(folder, table, batch.options.mode, batch.predict(contributions=has_curves(model)), own)
+    return _compare(folder, table, batch.mode.name, batch.predict(contributions=has_curves(model)), own)
 
 
 def evidence_of(folder: PartyFolder, table: Table, joint: Prediction, mode: str) -> Evidence:
@@ -58,7 +58,7 @@ def evidence_of(folder: PartyFolder, table: Table, joint: Prediction, mode: str)
 
 
 def has_curves(model: Model) -> bool:
-    return model.part.options["ensemble"] == "additive" and is_additive(model.forest)
+    return model.part.options["ensemble"] == "additive" and is_additive(model.clear_forest("a report"))
 
 
 def _compare(

@@ -53,13 +53,13 @@ def importance_by_feature(model: Model) -> list[Bar]:
 
 
 def _gain_fractions(model: Model) -> Float64s:
-    gain = model.forest.importance().gain
+    gain = model.clear_forest("a report").importance().gain
     return gain / (gain.sum() or 1.0)
 
 
 def _by_importance(model: Model) -> list[int]:
     """The features that some tree splits on."""
-    importance = model.forest.importance()
+    importance = model.clear_forest("a report").importance()
     return [int(at) for at in np.argsort(-importance.gain, kind="stable") if importance.splits[at]]
 
 
@@ -69,7 +69,7 @@ def curves(model: Model, evidence: Evidence | None) -> tuple[list[Chart | Levels
     A peer's values and thresholds are its own. Of its features the active party knows only what each scored
     row was credited with, so without scored rows they have no curve.
     """
-    forest, own = model.forest, dict(enumerate(party_curves(model.forest, 0, model.lookup)))
+    forest, own = model.clear_forest("a report"), dict(enumerate(party_curves(model.clear_forest("a report"), 0, model.lookup)))
     credits = evidence.joint.contributions if evidence else None
     used = {(at, tree.output) for tree in forest.trees if (at := int(tree.feature[0])) >= 0}
     known = [

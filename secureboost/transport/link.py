@@ -20,7 +20,6 @@ from secureboost import limits
 from secureboost.errors import LinkError, ProtocolError, SecureBoostError
 from secureboost.transport import federation_pb2 as wire
 
-
 PROTOCOL_VERSION = "2"
 VERSION_HEADER = "secureboost-protocol"
 SERVICE = wire.DESCRIPTOR.services_by_name["PassiveParty"].full_name

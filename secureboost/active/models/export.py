@@ -23,7 +23,7 @@ def export(model: Model, parts: Sequence[Path], out: Path) -> None:
         for prefix, table in zip(prefixes, tables, strict=True)
         for feature in table.features
     ]
-    merged = to_xgboost(model.forest, tables, names)
+    merged = to_xgboost(model.clear_forest("an export"), tables, names)
     merged["learner"]["attributes"]["classes"] = json.dumps(model.part.class_names)
     write_bytes(out, json.dumps(merged).encode())
 

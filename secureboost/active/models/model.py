@@ -3,26 +3,35 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Discriminator, Tag, JsonValue, model_validator
+from pydantic import Discriminator, JsonValue, Tag, model_validator
 
 from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.forest import Forest, StoredForest
 from secureboost.boosting.lookup import LookupTable, StoredLookup
+from secureboost.errors import InputError
 from secureboost.party.config import Name
+from secureboost.sealed.forest import SealedForest, StoredSealedForest
 from secureboost.storage import StrictModel, Versioned, decode_record, encode_record
-
 
 AnyForest = Forest | SealedForest
 AnyStoredForest = Annotated[
     Annotated[StoredForest, Tag("clear")] | Annotated[StoredSealedForest, Tag("sealed")],
-    Discriminator(lambda stored: "sealed" if "sealed" in (stored if isinstance(stored, dict) else getattr(stored, "__dict__", ())) else "clear"),
+    Discriminator(
+        lambda stored: (
+            "sealed"
+            if "sealed" in (stored if isinstance(stored, dict) else getattr(stored, "__dict__", ()))
+            else "clear"
+        )
+    ),
 ]
 
 
 def load_forest(stored: StoredForest | StoredSealedForest) -> AnyForest:
-    return Forest.from_stored(stored) if isinstance(stored, StoredForest) else SealedForest.from_stored(stored)
+    return (
+        Forest.from_stored(stored) if isinstance(stored, StoredForest) else SealedForest.from_stored(stored)
+    )
 
 
 class PeerEntry(StrictModel):
@@ -129,6 +138,17 @@ class Model:
     @cached_property
     def lookup(self) -> LookupTable:
         return LookupTable.from_stored(self.part.lookup)
+
+    @property
+    def join(self) -> str:
+        return str(self.part.options["join"])
+
+    def check_join(self, join: str) -> None:
+        if self.part.peers and (self.join, join) == ("inner", "left"):
+            raise InputError(
+                f"{self} was trained with an inner join, so it knows nothing of people whom a peer lacks, "
+                "and would score them wrongly. Train a new model with a left join."
+            )
 
     @property
     def output_names(self) -> list[str]:

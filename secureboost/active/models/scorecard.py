@@ -46,9 +46,9 @@ def points_a_margin(model: Model, scale: ScoreScale) -> float | None:
 
 def own_curves(model: Model, scale: ScoreScale) -> list[CurvePoint]:
     """The model's constant, then this party's features."""
-    curves = party_curves(model.forest, 0, model.lookup)
+    curves = party_curves(model.clear_forest("its curves"), 0, model.lookup)
     named, constants = _curve_scale(model, scale), []
-    for output, margin in zip(named.outputs, curve_constant(model.forest).tolist(), strict=True):
+    for output, margin in zip(named.outputs, curve_constant(model.clear_forest("its curves")).tolist(), strict=True):
         points = None if named.points is None else points_at_even_odds(scale) + margin * named.points
         constants.append(CurvePoint("(constant)", "", model.part.rows, output, margin, points))
     return constants + curve_points(model.lookup.features, curves, named)
@@ -63,7 +63,7 @@ def hand_curves(folder: PartyFolder, model: Model, peer: str, scale: ScoreScale,
         run=model.part.run,
         snapshot=model.part.peers[position].snapshot,
         scale=_curve_scale(model, scale),
-        steps=curve_steps(model.forest, position + 1),
+        steps=curve_steps(model.clear_forest("its curves"), position + 1),
     )
     write_record(out, handed)
     folder.log("curves", peer=peer, model=str(model), run=model.part.run)

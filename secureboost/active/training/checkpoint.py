@@ -3,18 +3,19 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from filelock import Timeout
 from pydantic import JsonValue
 
 from secureboost import limits
-from secureboost.active.models.model import Costs
+from secureboost.active.models.model import AnyForest, AnyStoredForest, Costs, load_forest
 from secureboost.active.training.job import Job
 from secureboost.active.training.proposal import ResumeState
-from secureboost.active.training.run import Run
+from secureboost.active.training.run import PeerState, Run
 from secureboost.boosting.booster import Progress
-from secureboost.boosting.forest import Forest, StoredForest
+from secureboost.boosting.forest import StoredForest
 from secureboost.boosting.lookup import LookupTable, StoredLookup
 from secureboost.boosting.tree import StoredTree
 from secureboost.errors import InputError
@@ -22,6 +23,7 @@ from secureboost.options import model_options
 from secureboost.party.config import checked_name
 from secureboost.protocol.alignment import Alignment
 from secureboost.protocol.routing import RecordGroup
+from secureboost.sealed.forest import SealedForest, StoredSealedForest
 from secureboost.storage import Versioned, lock_file, read_archive, reading, write_archive
 
 _BINS = frozenset(range(limits.MAX_BINS + 1))

@@ -1,13 +1,25 @@
 """A run in which the active party decrypts the sums: the peers stand behind the grower's two interfaces."""
-from secureboost.boosting.booster import Progress, boost
-from secureboost.boosting.metrics import evaluate
+
+from collections.abc import Iterator
+
+import numpy as np
+
 from secureboost.active.training.run import Metrics, PeerState, Run
+from secureboost.boosting.binning import FeatureBins, fit_bins
+from secureboost.boosting.booster import Progress, boost
+from secureboost.boosting.forest import Forest
+from secureboost.boosting.interfaces import HistogramSource
+from secureboost.boosting.metrics import evaluate
+from secureboost.boosting.predictor import predict_margins
+from secureboost.boosting.targets import Targets
 from secureboost.compute.engines import make_key_holder
-
-
+from secureboost.crypto.paillier.key_holder import KeyHolder
+from secureboost.protocol.histograms import EncryptedHistograms, LeftJoinedHistograms, PeerFeatures
+from secureboost.protocol.messages import for_each
+from secureboost.protocol.routing import PeerRecorder
+from secureboost.transport import federation_pb2 as wire
 
 _SCORE_BINS = 10
-
 
 
 class ClearRun(Run[Forest]):
@@ -23,7 +35,11 @@ class ClearRun(Run[Forest]):
         for link in self.links:
             link.tell(wire.Begin(public_key=key.public_key.to_bytes()))
         peers = [
-            PeerFeatures(link, [each for each in self.features if each.party == party], [each.implied_bin for each in told])
+            PeerFeatures(
+                link,
+                [each for each in self.features if each.party == party],
+                [each.implied_bin for each in told],
+            )
             for party, (link, told) in enumerate(zip(self.links, self._receive_features(), strict=True), 1)
         ]
         self._peers = for_each(self.links, lambda peer: self._recorder(peer, peers[peer]))
@@ -40,7 +56,9 @@ class ClearRun(Run[Forest]):
         return Progress(forest, margins, {}, forest.rounds)
 
     def boost(self, targets: Targets, progress: Progress[Forest]) -> Iterator[Progress[Forest]]:
-        return boost(self.job.options, targets, self.sources, [self.local, *self._peers], progress, self.job.last_round)
+        return boost(
+            self.job.options, targets, self.sources, [self.local, *self._peers], progress, self.job.last_round
+        )
 
     def metrics(self, targets: Targets, progress: Progress[Forest]) -> Metrics:
         forest, power, metrics = progress.forest, self.job.options.tweedie_variance_power, {}
@@ -75,8 +93,14 @@ class ClearRun(Run[Forest]):
 
     def _recorder(self, position: int, peer: PeerFeatures) -> PeerRecorder:
         base = self.job.base
-        inherited = base.clear_forest("continuing it in this mode").missing_left(position + 1) if base else np.empty(0, np.bool_)
-        return PeerRecorder(peer.link, self.job.mode, self.alignment.present[position], inherited, peer.features)
+        inherited = (
+            base.clear_forest("continuing it in this mode").missing_left(position + 1)
+            if base
+            else np.empty(0, np.bool_)
+        )
+        return PeerRecorder(
+            peer.link, self.job.mode, self.alignment.present[position], inherited, peer.features
+        )
 
     def _histogram_sources(self, key: KeyHolder, peers: list[PeerFeatures]) -> list[HistogramSource]:
         plan = self.job.mode, self.job.options.max_depth, self.plans[0].summed_rounds

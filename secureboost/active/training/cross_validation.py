@@ -1,15 +1,17 @@
 """Cross-validation in one run: the parties align once, and only the active party knows the folds."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from secureboost.active.connection import RetryPolicy
 from secureboost.active.models.store import ModelStore
 from secureboost.active.training.job import Job
-from secureboost.active.training.run import Run, 
+from secureboost.active.training.run import Run
+from secureboost.active.training.trainer import open_run
 from secureboost.arrays import Float64s, Int64s
-from secureboost.boosting.booster import Progress, boost
+from secureboost.boosting.booster import Progress
 from secureboost.boosting.targets import Targets
 from secureboost.errors import InputError
 

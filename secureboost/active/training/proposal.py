@@ -15,7 +15,6 @@ from secureboost.protocol.training import equations_a_row, planned_routed_rows, 
 from secureboost.transport import federation_pb2 as wire
 
 
-
 @dataclass(frozen=True)
 class ResumeState:
     """What an interrupted run had fixed."""
@@ -66,6 +65,7 @@ def propose(
             key_bits=options.key_bits,
             aliases=chosen,
             max_bin=options.max_bin,
+            additive=options.additive,
             max_depth=options.max_depth,
             outputs=job.outputs,
             model_rounds=job.last_round,

@@ -1,14 +1,29 @@
 """A training run on aligned, binned rows: what the trainer needs of it, whatever the mode."""
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Generic
+from typing import Generic, NamedTuple
+
+from secureboost.active.connection import Connection
+from secureboost.active.models.model import PeerEntry
+from secureboost.active.models.store import ModelStore
+from secureboost.active.training.job import Job
+from secureboost.active.training.proposal import Proposal
+from secureboost.active.training.selection import feature_name
+from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.booster import Grown, Progress, start
+from secureboost.boosting.forest import Forest
+from secureboost.boosting.interfaces import Feature
+from secureboost.boosting.local import LocalFeatures
+from secureboost.boosting.targets import Targets
 from secureboost.party import trust
 from secureboost.party.certificates import fingerprint
-from secureboost.active.training.proposal import Proposal
-from secureboost.active.training.job import Job
-from secureboost.active.training.selection import feature_name
+from secureboost.protocol.alignment import Alignment
+from secureboost.protocol.messages import ask_each, for_each
+from secureboost.protocol.routing import RecordGroup
+from secureboost.protocol.training import receive_features
+from secureboost.transport import federation_pb2 as wire
 
 Metrics = dict[str, dict[str, float]]
 
@@ -16,7 +31,9 @@ Metrics = dict[str, dict[str, float]]
 class Run(ExitStack, ABC, Generic[Grown]):
     """`features` is the pooled table. Leaving the context discards the run's keys."""
 
-    def __init__(self, job: Job, connection: Connection, proposal: Proposal, alignment: Alignment, local: LocalFeatures) -> None:
+    def __init__(
+        self, job: Job, connection: Connection, proposal: Proposal, alignment: Alignment, local: LocalFeatures
+    ) -> None:
         super().__init__()
         self.job, self.connection, self.plans = job, connection, proposal.plans
         self.id, self.links, self.alignment, self.local = proposal.run, connection.links, alignment, local
@@ -60,7 +77,9 @@ class Run(ExitStack, ABC, Generic[Grown]):
         held = {model.part.run for model in store.all()} if any(unsettled) else set()
         held |= {self.id} if kept else set()
         doubted = [{self.id, *runs} for runs in unsettled]
-        ask_each(self.links, [wire.Settle(kept=runs & held, dropped=runs - held) for runs in doubted], wire.Done)
+        ask_each(
+            self.links, [wire.Settle(kept=runs & held, dropped=runs - held) for runs in doubted], wire.Done
+        )
 
     def _start(self, targets: Targets) -> Progress[Forest]:
         examples = self.job.examples
@@ -75,12 +94,26 @@ class Run(ExitStack, ABC, Generic[Grown]):
                 Feature(position + 1, index, feature_name(peer.name, each.alias), each.bins, each.categorical)
                 for index, each in enumerate(told.features)
             ]
-            entry = PeerEntry(name=peer.name, dataset=peer.dataset, snapshot=told.snapshot, rows=self.alignment.rows_at(position),
-                aliases=[each.alias for each in told.features], reasons=[each.reason for each in told.features])
+            entry = PeerEntry(
+                name=peer.name,
+                dataset=peer.dataset,
+                snapshot=told.snapshot,
+                rows=self.alignment.rows_at(position),
+                aliases=[each.alias for each in told.features],
+                reasons=[each.reason for each in told.features],
+            )
             self.entries.append(entry)
-            job.folder.log("train", peer=peer.name,
+            job.folder.log(
+                "train",
+                peer=peer.name,
                 fingerprint=" ".join(map(fingerprint, trust.anchors(job.folder, peer.name).valid)),
-                model=job.name, run=self.id, mode=options.mode, cipher=options.cipher, key_bits=options.key_bits, rows=entry.rows)
+                model=job.name,
+                run=self.id,
+                mode=options.mode,
+                cipher=options.cipher,
+                key_bits=options.key_bits,
+                rows=entry.rows,
+            )
         return [told.features for told in replies]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from secureboost.active.connection import PeerData, RetryPolicy, connect
 from secureboost.active.examples import Examples
 from secureboost.active.models.store import ModelStore
 from secureboost.active.observer import Observer
+from secureboost.active.training.clear_run import ClearRun
 from secureboost.active.training.job import make_job
-from secureboost.active.training.run import Run, 
+from secureboost.active.training.run import Run
 from secureboost.active.training.selection import feature_name
+from secureboost.active.training.trainer import open_run
 from secureboost.arrays import Int64s
 from secureboost.boosting.grower import PooledFeatures
 from secureboost.boosting.interfaces import Feature, InconsistentPartyError, Level
@@ -64,7 +66,9 @@ def offered_columns(folder: PartyFolder, peers: Sequence[PeerData]) -> list[Offe
 
 def screening_options(options: ScreenOptions) -> TrainingOptions:
     """To a peer, screening is a run of one stump that is never stored, and costs as much."""
-    return TrainingOptions(**asdict(options), mode="blind", objective="binary:logistic", n_estimators=1, max_depth=1)
+    return TrainingOptions(
+        **asdict(options), mode="blind", objective="binary:logistic", n_estimators=1, max_depth=1
+    )
 
 
 def screen(

@@ -1,13 +1,26 @@
 """The active party's side of a sealed run: it names each step, and runs it together with the peers."""
+
 import secrets
-from dataclasses import replace
-from secureboost.boosting.booster import Progress, check_continuable, run_rounds
+from collections.abc import Iterator
+from dataclasses import fields, replace
+
+import numpy as np
+
 from secureboost.active.training.run import Metrics, PeerState, Run
-from secureboost.sealed.plan import find_gaps
-from secureboost.sealed.inputs import prepare
+from secureboost.arrays import Float64s
+from secureboost.boosting.binning import FeatureBins
+from secureboost.boosting.booster import Progress, check_continuable, run_rounds
+from secureboost.boosting.forest import Ensemble
+from secureboost.boosting.local import LocalFeatures
+from secureboost.boosting.targets import Targets
+from secureboost.protocol.messages import ask_each
+from secureboost.protocol.sealed import SumsByBin, seal, shuffled_rows, tell_all
+from secureboost.sealed.booster import SealedBooster
+from secureboost.sealed.forest import SealedForest
 from secureboost.sealed.importance import total_gains
-
-
+from secureboost.sealed.inputs import prepare
+from secureboost.sealed.plan import find_gaps
+from secureboost.transport import federation_pb2 as wire
 
 
 class SealedRun(Run[SealedForest]):
@@ -19,11 +32,17 @@ class SealedRun(Run[SealedForest]):
         self._gaps = [*find_gaps(local), *(each.gaps for told in self._receive_features() for each in told)]
         cluster = options.cluster_of(self.job.folder.config.name)
         links = dict(enumerate(self.links, 1))
-        self._sums = self.enter_context(SumsByBin(links, self.plans[0], options.engine_name, options.thread_count, cluster))
+        self._sums = self.enter_context(
+            SumsByBin(links, self.plans[0], options.engine_name, options.thread_count, cluster)
+        )
 
     def first_progress(self, targets: Targets) -> Progress[SealedForest]:
         first, base, self._tag = self._start(targets), self.job.base, ""
-        forest = base.forest if base else SealedForest(**{each.name: getattr(first.forest, each.name) for each in fields(Ensemble)})
+        forest = (
+            base.forest
+            if base
+            else SealedForest(**{each.name: getattr(first.forest, each.name) for each in fields(Ensemble)})
+        )
         assert isinstance(forest, SealedForest)
         own_margins = self.job.examples.base_margin is not None
         margins = first.margins if own_margins else np.tile(forest.base_margin, (len(first.margins), 1))
@@ -31,10 +50,21 @@ class SealedRun(Run[SealedForest]):
 
     def boost(self, targets: Targets, progress: Progress[SealedForest]) -> Iterator[Progress[SealedForest]]:
         forest, parties = progress.forest, len(self.links) + 1
-        inputs = prepare(self.job.options, forest.classes, self.features, self._gaps, parties,
-            targets.shuffled(self._order), progress.margins[self._order], forest.trees)
+        inputs = prepare(
+            self.job.options,
+            forest.classes,
+            self.features,
+            self._gaps,
+            parties,
+            targets.shuffled(self._order),
+            progress.margins[self._order],
+            forest.trees,
+        )
         check_continuable(forest, inputs.objective, self.features)
-        tell_all(self.links, wire.Start(plan=inputs.plan.model_dump_json().encode(), rounds=forest.rounds, tag=self._tag))
+        tell_all(
+            self.links,
+            wire.Start(plan=inputs.plan.model_dump_json().encode(), rounds=forest.rounds, tag=self._tag),
+        )
         booster = SealedBooster(self._mpc, inputs.plan, self._own, self._sums, forest.trees, inputs)
 
         def add_round(progress: Progress[SealedForest]) -> tuple[SealedForest, Float64s, dict[str, float]]:

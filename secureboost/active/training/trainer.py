@@ -1,31 +1,31 @@
 """Training a model, from the first message to the commit."""
 
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
+from typing import Any
 
-import numpy as np
-
-from secureboost.active.connection import RetryPolicy
-from secureboost.active.connection import connect
+from secureboost import limits
+from secureboost.active.connection import RetryPolicy, connect
 from secureboost.active.models.model import ActivePart, Costs, Model, Traffic
 from secureboost.active.models.store import ModelStore
 from secureboost.active.training.checkpoint import Checkpoint, CheckpointFile
+from secureboost.active.training.clear_run import ClearRun
 from secureboost.active.training.job import Job
-from secureboost.active.training.run import Run, 
-from secureboost.boosting.binning import fit_bins
-from secureboost.boosting.booster import Progress, boost, start
-from secureboost.boosting.metrics import evaluate
-from secureboost.boosting.predictor import predict_margins
+from secureboost.active.training.proposal import ResumeState, propose
+from secureboost.active.training.run import Metrics, Run
+from secureboost.active.training.sealed_run import SealedRun
+from secureboost.boosting.binning import FeatureBins
+from secureboost.boosting.booster import Progress
+from secureboost.boosting.local import LocalFeatures
+from secureboost.boosting.lookup import LookupTable
 from secureboost.boosting.targets import Targets
 from secureboost.errors import LinkError, RefusedError, SecureBoostError
 from secureboost.options import model_options
 from secureboost.party.folder import now
-from secureboost.protocol.messages import for_each
+from secureboost.protocol.binned_rows import bin_training_rows
 from secureboost.transport.link import Link
-from typing import Any
-from secureboost.active.training.proposal import ResumeState, propose
-
 
 
 def train(job: Job, *, resume: bool = False) -> Model:
@@ -100,7 +100,9 @@ class _Training:
         job, best = self._job, progress.best()
         metrics, score_bins = run.metrics(targets, best), run.score_bins(targets, best)
         best.forest = run.commit(best.forest)
-        model = self._store.add(job.name, _part(run, best, metrics, score_bins, self._file.snapshot, clock.costs()))
+        model = self._store.add(
+            job.name, _part(run, best, metrics, score_bins, self._file.snapshot, clock.costs())
+        )
         job.folder.log("commit", model=str(model), run=run.id, peers=[peer.name for peer in job.peers])
         # The model stands whatever follows. A peer that misses this word keeps its part, and asks later.
         with suppress(SecureBoostError):
@@ -108,7 +110,14 @@ class _Training:
         return model
 
 
-def _part(run: Run[Any], progress: Progress[Any], metrics: Metrics, score_bins: list[FeatureBins], snapshot: str, costs: Costs) -> ActivePart:
+def _part(
+    run: Run[Any],
+    progress: Progress[Any],
+    metrics: Metrics,
+    score_bins: list[FeatureBins],
+    snapshot: str,
+    costs: Costs,
+) -> ActivePart:
     job, examples, forest = run.job, run.job.examples, progress.forest
     return ActivePart(
         run=run.id,
@@ -163,22 +172,36 @@ class _Clock:
             received=before.received + link.bytes_received - received,
         )
 
+
 @contextmanager
-def open_run(job: Job, summed_rounds: int, retries: RetryPolicy, resumed: ResumeState | None = None) -> Iterator[Run[Any]]:
+def open_run(
+    job: Job, summed_rounds: int, retries: RetryPolicy, resumed: ResumeState | None = None
+) -> Iterator[Run[Any]]:
     """Propose the run, align, bin, and set up the mode's protocol."""
     started, options, table = time.perf_counter(), job.options, job.examples.table
     with connect(job.folder, job.peers) as connection:
         proposal = propose(job, connection, summed_rounds, resumed)
         retries.note_contact()
-        alignment = resumed.alignment if resumed else connection.align(
-            table, job.examples.labelled_rows, options.join, limits.MIN_TRAINING_ROWS, job.observer,
-            task="train", model=job.name, run=proposal.run)
+        alignment = (
+            resumed.alignment
+            if resumed
+            else connection.align(
+                table,
+                job.examples.labelled_rows,
+                options.join,
+                limits.MIN_TRAINING_ROWS,
+                job.observer,
+                task="train",
+                model=job.name,
+                run=proposal.run,
+            )
+        )
         align_seconds = time.perf_counter() - started
-        if earlier := resumed or job.base:
-            lookup = LookupTable.from_stored(earlier.lookup.to_stored())
-            binned = bin_rows(table, alignment.rows, lookup)
-        else:
-            lookup, binned = fit_rows(table, alignment.rows, proposal.columns, options.max_bin)
+        earlier = resumed or job.base
+        kept = LookupTable.from_stored(earlier.lookup.to_stored()) if earlier else None
+        lookup, binned = bin_training_rows(
+            table, alignment.rows, proposal.columns, kept, options.max_bin, options.additive
+        )
         local = LocalFeatures(0, lookup, binned, options.thread_count)
         run: Run[Any] = (SealedRun if job.sealed else ClearRun)(job, connection, proposal, alignment, local)
         with run:
