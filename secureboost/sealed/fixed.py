@@ -3,7 +3,7 @@
 import numpy as np
 
 from secureboost.arrays import Float64s, Int64s
-from secureboost.crypto.mpc import ACTIVE, Arithmetic, Bits, Shared, stack
+from secureboost.crypto.mpc import ACTIVE, Arithmetic, Bits, Shared, highest_bit, stack
 from secureboost.crypto.mpc.words import Integers
 from secureboost.sealed.widths import FRACTION
 
@@ -54,17 +54,10 @@ def absolute(mpc: Arithmetic, x: Shared) -> tuple[Shared, Bits]:
 
 def normalise(mpc: Arithmetic, x: Shared) -> tuple[Shared, Shared, Shared]:
     """Shift a positive `x` left until it fills its width. Return that, 2**shift and the shift."""
-    top = x.bits - 1
-    scaled_and_power = stack([x, mpc.constant(np.ones(x.shape, np.int64), x.bits)])
-    shift = mpc.constant(0, x.bits)
-    for step, count in ((8, (top - 1) // 8), (1, 7)):
-        powers = np.array([1 << step * steps for steps in range(count + 1)], object)
-        fits = mpc.less(scaled_and_power[0][..., None], (1 << top) // powers[1:])
-        steps = mpc.to_integer(fits, x.bits)
-        factor = ((steps * np.diff(powers)).sum(-1) + 1).narrow(step * count + 2)
-        scaled_and_power = mpc.multiply(scaled_and_power, factor, x.bits)
-        shift = shift + steps.sum(-1) * step
-    return scaled_and_power[0], scaled_and_power[1], shift
+    shifts = np.arange(x.bits - 1)[::-1]
+    highest = mpc.to_integer(highest_bit(mpc, x), x.bits)
+    power = (highest * (1 << shifts.astype(object))).sum(-1)
+    return mpc.multiply(x, power, x.bits), power, (highest * shifts).sum(-1)
 
 
 def octaves(mpc: Arithmetic, x: Shared) -> Shared:

@@ -17,7 +17,7 @@ from secureboost.boosting.objectives import Objective
 from secureboost.boosting.targets import Targets
 from secureboost.crypto.mpc import ACTIVE, Arithmetic, Shared, stack, tournament
 from secureboost.errors import InputError
-from secureboost.sealed.fixed import absolute, clamp, fixed, octaves, private, rounded, scaled, times_private
+from secureboost.sealed.fixed import absolute, clamp, fixed, octaves, private, rounded, scaled
 from secureboost.sealed.plan import Plan
 from secureboost.sealed.tables import Table
 from secureboost.sealed.widths import FRACTION, HEADROOM, LEAF_BITS, MARGIN_BITS, WEIGHT_RANGE

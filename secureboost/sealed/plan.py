@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from secureboost import limits
+from secureboost.boosting.interfaces import Feature
 from secureboost.boosting.local import LocalFeatures
 from secureboost.boosting.objectives import output_count
 from secureboost.boosting.options import CLASS_METRICS, ENSEMBLES, NUMBER_METRICS, OBJECTIVES
-from secureboost.boosting.interfaces import Feature
 from secureboost.crypto.lattice.parameters import MAX_CELLS
 from secureboost.sealed.widths import MAX_ROWS, Widths
 

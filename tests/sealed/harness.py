@@ -1,20 +1,28 @@
-"""The sealed program on the clear twin, called as the clear booster's harness is."""
+"""The sealed program on the clear twin, and between real parties."""
 
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from secureboost.boosting.booster import start
 from secureboost.boosting.forest import Forest
+from secureboost.boosting.local import LocalFeatures
+from secureboost.boosting.lookup import LookupTable
 from secureboost.boosting.options import BoostingOptions
 from secureboost.boosting.targets import Targets
-from secureboost.crypto.mpc import clear_twin
+from secureboost.crypto.mpc import ACTIVE, clear_twin
 from secureboost.crypto.sums.clear import ClearSums
+from secureboost.crypto.sums.lattice import LatticeSums
 from secureboost.sealed.booster import SealedBooster
+from secureboost.sealed.importance import total_gains
 from secureboost.sealed.inputs import PrivateInputs, prepare
-from secureboost.sealed.plan import find_gaps
+from secureboost.sealed.plan import Plan, find_gaps
 from secureboost.sealed.predictor import SealedPredictor
+from secureboost.sealed.tree import SealedTree
+from secureboost.sealed.widths import FRACTION
 from tests.boosting import harness as clear
+from tests.crypto.mpc_parties import Federation
 
 
 def clear_sums(pair, owner, table):
@@ -59,6 +67,17 @@ class Model:
         rounds = len(self.trees) // self.plan.outputs
         return self.header.base_margin + sums / (rounds if self.header.averaged else 1)
 
+    def gains(self):
+        counts = [len(party.features) for party in self.parties]
+        return total_gains(self.twin(), counts, self.parties, self.trees)
+
+    def splits(self, tree):
+        """By node: its owner and split, or None."""
+        return [
+            None if party < 0 else (party, self.tables[party].records[record].split)
+            for party, record in zip(tree.party, tree.record, strict=True)
+        ]
+
     def predict(self, table):
         return self.header.transform(self.margins(table)).squeeze()
 
@@ -93,5 +112,66 @@ def train(*arguments, **options):
 
 def values(tree, name):
     """A twin's stored shares are the numbers themselves."""
-    unit = tree.units.margin / 2**22 if name == "weight" else getattr(tree.units, name)
+    unit = tree.units.margin / 2**FRACTION if name == "weight" else getattr(tree.units, name)
     return np.array(getattr(tree, name), np.uint64).view(np.int64) * unit
+
+
+@dataclass
+class Part:
+    """What one real party has after a run."""
+
+    features: LocalFeatures
+    trees: list = field(default_factory=list)
+    history: list = field(default_factory=list)
+    openings: list = field(default_factory=list)
+    gains: np.ndarray | None = None
+    sums: np.ndarray | None = None
+
+
+def run_real(model, rounds, make_sums=LatticeSums, parts=None, federation=None):
+    """Train, take the gains and predict, each party in a thread with only its own inputs.
+
+    The run goes on from `parts`, after they have passed through their stored form.
+    """
+    federation = federation or Federation(len(model.parties))
+    samples = [model.inputs.sample_features(number) for number in range(rounds)]
+    counts = [len(party.features) for party in model.parties]
+
+    def program(mpc):
+        me = next(filter(mpc.plays, range(mpc.party_count)))
+        local, plan = model.parties[me], Plan.model_validate_json(model.plan.model_dump_json())
+        table, trees = LookupTable(local.table.features), []
+        if parts:
+            table = LookupTable.from_stored(parts[me].features.table.to_stored())
+            trees = [SealedTree.model_validate_json(tree.model_dump_json()) for tree in parts[me].trees]
+        part = Part(LocalFeatures(me, table, local.binned, 1), trees)
+        mpc.observers[:] = [part.openings.append]
+
+        def open_sums(pair, owner, binned):
+            ends = dict(zip((ACTIVE, pair.peer), federation.ends[pair.peer - 1], strict=True))
+            return make_sums(pair, ends.get(me), binned)
+
+        own, inputs = [part.features], model.inputs if me == ACTIVE else None
+        with closing(SealedBooster(mpc, plan, own, open_sums, trees, inputs)) as booster:
+            for number in range(booster.rounds, rounds):
+                added, metrics = booster.add_round(number, samples[number])
+                part.trees += added
+                part.history.append(metrics)
+        part.gains = total_gains(mpc, counts, own, part.trees)
+        part.sums = SealedPredictor(mpc, part.trees, plan.outputs).predict(own, plan.rows)
+        mpc.observers.clear()
+        return part
+
+    return federation.run(program)
+
+
+def combined(trees):
+    """One tree from every party's part of it, as the twin would hold it."""
+    fields = {
+        name: np.sum([np.array(getattr(tree, name), np.uint64) for tree in trees], axis=0).tolist()
+        for name in ("weight", "cover", "gain")
+    }
+    assert all(tree.party == trees[0].party for tree in trees)
+    return trees[0].model_copy(
+        update=fields | {"record": np.max([tree.record for tree in trees], 0).tolist()}
+    )
