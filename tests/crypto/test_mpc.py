@@ -290,8 +290,9 @@ def test_divide(pair, data, bits, count):
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5, 7, 12, 33, 200])
-def test_the_first_of_the_best_wins_a_tournament(pair, count):
-    scores = np.random.default_rng(count).integers(-3, 3, (9, count))
+@pytest.mark.parametrize("tournaments", [1, 9, 80])
+def test_the_first_of_the_best_wins_a_tournament(pair, tournaments, count):
+    scores = np.random.default_rng(count).integers(-3, 3, (tournaments, count))
 
     def program(mpc):
         fields = [share(mpc, scores, 4), mpc.constant(np.arange(count), 9)]

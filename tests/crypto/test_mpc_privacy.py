@@ -134,10 +134,10 @@ def test_no_tweak_is_used_twice(monkeypatch):
     used = {}
     call = TweakableHash.__call__
 
-    def recorded(self, inputs, number, places, offset=None):
+    def recorded(self, inputs, number, places, offset=None, out=None):
         if offset is None and len(inputs):
             used.setdefault(self, []).append((range(number, number + len(inputs)), places))
-        return call(self, inputs, number, places, offset)
+        return call(self, inputs, number, places, offset, out)
 
     monkeypatch.setattr(TweakableHash, "__call__", recorded)
     federation = Federation()
@@ -207,10 +207,11 @@ def test_the_noise_is_one_place_in_each_tree_and_defeats_guessing():
     ends = channel_pair()
     sender, receiver = run_parties([lambda: SilentSender(ends[0]), lambda: SilentReceiver(ends[1])], ends)
     keys = [pool._kept[silent.DIMENSION :].reshape(silent.DEPTH, -1, 2) for pool in (sender, receiver)]
-    sender._leaves(keys[0])
-    noise = receiver._leaves(keys[1])[..., 0] & 1
-    assert (noise.sum(0) == 1).all()
-    assert is_balanced(np.unpackbits(noise.argmax(0).astype(np.uint8)))
+    sent, (received, noise) = sender._leaves(keys[0])[0], receiver._leaves(keys[1])
+    differs = (sent != received).any(-1)
+    assert (differs.sum(0) == 1).all()
+    assert np.array_equal(np.flatnonzero(differs), np.sort(noise))
+    assert is_balanced(np.unpackbits(differs.argmax(0).astype(np.uint8)))
     # Gaussian elimination needs an equation without noise for each unknown, and each tree gives one.
     clean = 1 - (silent.DIMENSION - silent.TREES) / silent.LENGTH
     assert -silent.TREES * math.log2(clean) > 170

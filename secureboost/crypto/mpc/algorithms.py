@@ -1,5 +1,6 @@
 """Operations that are written on `Arithmetic`. Sizes choose how they work, but never their results."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from secureboost.crypto.mpc.backend import prefix_steps
 from secureboost.crypto.mpc.shared import Bits, Shared, concatenate
 
 # A step may make this many comparisons where fewer would do, if that saves round trips.
-_SPARE_COMPARISONS = 256
+_SPARE_COMPARISONS = 200
 
 Beats = Callable[[list[Shared], list[Shared]], Bits]
 
@@ -20,7 +21,7 @@ def divide(mpc: Arithmetic, numerator: Shared, denominator: Shared, bits: int) -
     This is long division. A digit comes from comparing the remainder with each multiple of the denominator.
     """
     shape = np.broadcast_shapes(numerator.shape, denominator.shape)
-    digit_bits = max(1, (_SPARE_COMPARISONS // max(1, int(np.prod(shape)))).bit_length() - 1)
+    digit_bits = max(1, (_SPARE_COMPARISONS // max(1, math.prod(shape))).bit_length() - 1)
     width = denominator.bits + bits
     divisor = mpc.extend(denominator, width)[..., None]
     # Adding 2**(bits - 1) to the quotient makes it positive.
@@ -61,11 +62,18 @@ def highest_bit(mpc: Arithmetic, x: Shared) -> Bits:
 def tournament(mpc: Arithmetic, fields: Sequence[Shared], beats: Beats) -> list[Shared]:
     """The fields of the best entry along the last axis. Of equals, the first wins.
 
-    `beats(later, earlier)` gets two lists of fields and says where the later entry is strictly better.
+    `beats(later, earlier)` gets two lists of fields and says where the later entry is strictly better. It
+    must order the entries as some score would.
     """
     shape = np.broadcast_shapes(*(field.shape for field in fields))
     entries = [field.broadcast_to(shape) for field in fields]
     while (count := entries[0].shape[-1]) > 1:
+        size = _group_size(math.prod(shape[:-1]), count)
+        if size > 2:
+            # The last entry fills the last group. A copy never beats its original.
+            places = np.arange(-(-count // size) * size).clip(max=count - 1).reshape(-1, size)
+            entries = _round_robin(mpc, [field.take(places, -1) for field in entries], beats)
+            continue
         paired = count - count % 2
         earlier, later = ([field[..., first:paired:2] for field in entries] for first in (0, 1))
         winners = mpc.select_each(beats(later, earlier), later, earlier)
@@ -73,3 +81,23 @@ def tournament(mpc: Arithmetic, fields: Sequence[Shared], beats: Beats) -> list[
             concatenate([won, field[..., paired:]], -1) for won, field in zip(winners, entries, strict=True)
         ]
     return [field[..., 0] for field in entries]
+
+
+def _group_size(tournaments: int, count: int) -> int:
+    """The largest group in which all may meet, then made as small as gives the same number of groups."""
+    sizes = range(3, min(count, math.isqrt(2 * _SPARE_COMPARISONS)) + 1)
+    fitting = [s for s in sizes if tournaments * -(-count // s) * math.comb(s, 2) <= _SPARE_COMPARISONS]
+    return -(-count // -(-count // max(fitting, default=2)))
+
+
+def _round_robin(mpc: Arithmetic, groups: list[Shared], beats: Beats) -> list[Shared]:
+    """The winner along the last axis beats every earlier entry, and no later one beats it."""
+    size = groups[0].shape[-1]
+    earlier, later = np.triu_indices(size, 1)
+    beaten = beats([field.take(later, -1) for field in groups], [field.take(earlier, -1) for field in groups])
+    by_entry = np.argsort(np.concatenate([later, earlier])).reshape(size, size - 1)
+    won = concatenate([beaten, ~beaten], -1).take(by_entry, -1)
+    while (count := won.shape[-1]) > 1:
+        half = count // 2
+        won = concatenate([mpc.both(won[..., :half], won[..., half : 2 * half]), won[..., 2 * half :]], -1)
+    return [field.sum(-1) for field in mpc.select_each(won[..., 0], groups, [0] * len(groups))]

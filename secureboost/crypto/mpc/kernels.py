@@ -121,12 +121,12 @@ def _double_and_add(
 
 @compiled
 def offer_digits(
-    zero: UInt64s, one: UInt64s, flips: UInt8s, own: UInt8s, digit_bits: int, stream: UInt64s, out: UInt64s
+    zero: UInt64s, one: UInt64s, flips: UInt8s, own: UInt8s, digit_bits: int, stream: UInt64s, out: UInt8s
 ) -> None:
     """For each digit of the bits `own` (n, width), a masked table over the digit that the receiver may add.
 
     The table's first half says whether the sum carries, and its second whether it is all ones. The sender's
-    shares of the two go to `out` (n, digits, 2). They are entry 0 under its mask, so that entry is sent as 0.
+    shares of the two go to `out` (n, digits). They are entry 0 under its mask, so that entry is sent as 0.
     """
     position, width = 0, own.shape[1]
     for row in range(len(own)):
@@ -143,13 +143,13 @@ def offer_digits(
             half = (_ONE << size) - _ONE
             table = (half << _ONE << complement & half | _ONE << complement << size) ^ mask
             carries, passes = table & _ONE, table >> size & _ONE
-            out[row, digit, 0], out[row, digit, 1] = carries, passes
+            out[row, digit] = carries | passes << _ONE
             _write(stream, position, table ^ carries * half ^ passes * half << size, 2 << bits)
             position += 2 << bits
 
 
 @compiled
-def choose_digits(pads: UInt64s, own: UInt8s, digit_bits: int, stream: UInt64s, out: UInt64s) -> None:
+def choose_digits(pads: UInt64s, own: UInt8s, digit_bits: int, stream: UInt64s, out: UInt8s) -> None:
     position, width = 0, own.shape[1]
     for row in range(len(own)):
         for digit in range(out.shape[1]):
@@ -159,8 +159,8 @@ def choose_digits(pads: UInt64s, own: UInt8s, digit_bits: int, stream: UInt64s, 
             for bit in range(bits):
                 table ^= pads[np.uint64(row * width + first + bit), 0]
                 entry |= np.uint64(own[row, np.uint64(first + bit)]) << np.uint64(bit)
-            out[row, digit, 0] = table >> entry & _ONE
-            out[row, digit, 1] = table >> entry >> np.uint64(1 << bits) & _ONE
+            table >>= entry
+            out[row, digit] = table & _ONE | (table >> np.uint64(1 << bits) & _ONE) << _ONE
             position += 2 << bits
 
 

@@ -79,9 +79,8 @@ class Pair:
         return self._carries(x - self._constant(1, x.capacity), width)[1]
 
     def both(self, first: Bools, second: Bools) -> Bools:
-        return np.asarray(
-            self._conjoin(first.astype(np.uint64), second.astype(np.uint64)[:, None])[:, 0] == 1
-        )
+        lines = second.view(np.uint8)[:, None]
+        return transfers.bit_products(self._link, first.view(np.uint8), lines, 1)[:, 0].view(np.bool_)
 
     def to_integer(self, bits: Bools, to: int) -> Words:
         return Words.of(bits, to) - (self._joint_product(bits, to - 1).stored(to) << 1)
@@ -125,11 +124,11 @@ class Pair:
         own = x.digits(count)
         lower = own[:, :-1]
         makes = self._joint_product(lower.ravel() == 1, 1).bit(0).reshape(lower.shape)
-        spans = np.stack([makes, lower], -1).astype(np.uint64)
+        spans = lower << 1 | makes
         for upper, before in prefix_steps(count - 1):
             spans[:, upper] = self._join_spans(spans[:, before], spans[:, upper])
         bits = own == 1
-        bits[:, 1:] ^= spans[..., 0] == 1
+        bits[:, 1:] ^= spans & 1 == 1
         return np.asarray(bits)
 
     def one_hot(self, index: UInt64s, size: int) -> Bools:
@@ -158,9 +157,8 @@ class Pair:
         bits = self.to_bits(Words(index), count).view(np.uint8).T.copy()
         lines = (bits[0] << 1 | bits[0] ^ self._link.leads)[:, None]
         for place in range(1, count):
-            upper = transfers.line_products(self._link, bits[place], lines) ^ lines * bits[place, :, None]
+            upper = transfers.bit_products(self._link, bits[place], lines, min(8, 1 << place))
             if 1 << place < 8:
-                upper &= (1 << (1 << place)) - 1
                 lines = lines ^ upper | upper << (1 << place)
             else:
                 lines = np.concatenate([lines ^ upper, upper], 1)
@@ -176,19 +174,12 @@ class Pair:
         while (count := digits.shape[1]) > 1:
             joined = self._join_spans(digits[:, 0 : count - 1 : 2], digits[:, 1::2])
             digits = np.concatenate([joined, digits[:, -1:]], 1) if count % 2 else joined
-        return digits[:, 0, 0] == 1, digits[:, 0, 1] == 1
+        return digits[:, 0] & 1 == 1, digits[:, 0] > 1
 
-    def _join_spans(self, lower: UInt64s, upper: UInt64s) -> UInt64s:
-        """The last axis says whether a span of bits makes a carry, and whether it passes one on."""
-        joined = self._conjoin(upper[..., 1].ravel(), lower.reshape(-1, 2)).reshape(lower.shape)
-        joined[..., 0] ^= upper[..., 0]
-        return joined
-
-    def _conjoin(self, bits: UInt64s, values: UInt64s) -> UInt64s:
-        """Each of the shared `bits` (n,) AND its line of the shared bits `values` (n, k)."""
-        choices, widths = bits.astype(np.uint8)[:, None], [1] * values.shape[1]
-        chosen, offered = transfers.products(self._link, choices, values[None], values[None], widths)
-        return np.asarray((chosen[0] ^ offered[0] ^ values & bits[:, None]) & 1)
+    def _join_spans(self, lower: UInt8s, upper: UInt8s) -> UInt8s:
+        """Bit 0 says whether a span of bits makes a carry, and bit 1 whether it passes one on."""
+        passed = transfers.bit_products(self._link, (upper >> 1).ravel(), lower.reshape(-1, 1), 2)
+        return np.asarray(passed.reshape(lower.shape) ^ upper & 1)
 
     def _joint_product(self, bits: Bools, width: int) -> Words:
         """Shares of one party's bits times the other's."""

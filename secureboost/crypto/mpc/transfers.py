@@ -18,6 +18,7 @@ BATCH_TRANSFERS = 1 << 17
 BATCH_WORDS = 1 << 19
 
 _NOTHING = np.empty(0, np.uint8)
+_WEIGHTS = (1 << np.arange(8)[:, None]).astype(np.uint8)
 
 
 def products(
@@ -74,33 +75,36 @@ def carry(
     return chosen_shares, offered_shares
 
 
-def line_products(link: Link, choices: UInt8s, lines: UInt8s) -> UInt8s:
-    """XOR shares of each party's bits (n,) times the other's lines of bytes (n, size), added together."""
-    size = lines.shape[1]
+def bit_products(link: Link, choices: UInt8s, lines: UInt8s, bits: int) -> UInt8s:
+    """XOR shares of shared bits (n,) times shared lines of bytes (n, size), of which the low `bits` count."""
+    size, weights = lines.shape[1], _WEIGHTS[:bits]
     words, shares = -(-size // 8), np.empty_like(lines)
     for rows in batches(len(lines), 1, words):
         own = lines[rows]
         offered, chosen = link.draw(len(own), choices[rows])
-        zero, one = (pads.view(np.uint8)[:, :size] for pads in offered.pads(words))
-        reply = link.swap(offered, chosen, (own ^ zero ^ one).ravel(), own.size)
+        zero, one = (pads.view(np.uint8)[:, :size].copy() for pads in offered.pads(words))
+        message = np.packbits((own ^ zero ^ one).reshape(-1) & weights)
+        reply = link.swap(offered, chosen, message, len(message))
         pads = chosen.pads(words).view(np.uint8)[:, :size]
-        offers = reply.wait().view(np.uint8)[: own.size].reshape(own.shape)
+        planes = np.unpackbits(reply.wait().view(np.uint8), count=bits * own.size).reshape(bits, -1)
+        offers = np.bitwise_or.reduce(planes * weights).reshape(own.shape)
         assert offered.flips is not None
-        shares[rows] = pads ^ offers * chosen.randoms[:, None] ^ zero ^ own * offered.flips[:, None]
-    return shares
+        kept = own * (offered.flips ^ choices[rows])[:, None]
+        shares[rows] = pads ^ offers * chosen.randoms[:, None] ^ zero ^ kept
+    return shares & np.uint8((1 << bits) - 1)
 
 
-def digit_carries(link: Link, choices: UInt8s, own: UInt8s, digit_bits: int) -> tuple[UInt64s, UInt64s]:
-    """For each digit of the sum of the parties' numbers, whether it makes a carry and whether it passes one.
+def digit_carries(link: Link, choices: UInt8s, own: UInt8s, digit_bits: int) -> tuple[UInt8s, UInt8s]:
+    """XOR shares of how each digit of the sum of the parties' numbers bears on the carry, in two flights.
 
-    The numbers come as bits (n, width), and the XOR shares go as (n, digits, 2). It takes two flights. Each
-    digit is a 1-out-of-N OT in the manner of Naor and Pinkas (1999), with a place of its own in the pads for
-    each entry.
+    The numbers come as bits (n, width). In a result (n, digits), bit 0 says that the digit makes a carry, and
+    bit 1 that it passes one on. Each is a 1-out-of-N OT in the manner of Naor and Pinkas (1999), where every
+    entry has a place of its own in the pads.
     """
     width = own.shape[1]
     digits = -(-width // digit_bits)
     row_bits = (digits - 1) * (2 << digit_bits) + (2 << width - (digits - 1) * digit_bits)
-    chosen_shares, offered_shares = (np.empty((len(bits), digits, 2), np.uint64) for bits in (choices, own))
+    chosen_shares, offered_shares = (np.empty((len(bits), digits), np.uint8) for bits in (choices, own))
     for rows in batches(max(len(choices), len(own)), width, width):
         offered, chosen = link.draw(own[rows].size, choices[rows])
         reply = link.swap(offered, chosen, _NOTHING, 0)

@@ -10,7 +10,7 @@ from secureboost.compiled import compiled
 from secureboost.crypto.symmetric import BLOCK_BYTES, block_cipher
 
 # Work goes in tiles of this many blocks, which stay in the cache from one pass to the next.
-_TILE = 2048
+_TILE = 4096
 
 
 class TweakableHash:
@@ -20,14 +20,22 @@ class TweakableHash:
         self._encrypt = block_cipher(key).update_into
         self._allocate(_TILE)
 
-    def __call__(self, inputs: UInt64s, number: int, places: range, offset: UInt64s | None = None) -> UInt64s:
+    def __call__(
+        self,
+        inputs: UInt64s,
+        number: int,
+        places: range,
+        offset: UInt64s | None = None,
+        out: UInt64s | None = None,
+    ) -> UInt64s:
         """Those blocks of the hash of each `inputs[i] ^ offset`, with number `number + i`, as (n, words)."""
         count = len(places)
         if count > self._capacity:
             self._allocate(count)
         inner, tweaked, outer = self._arrays
         inner_bytes, tweaked_bytes, outer_bytes = self._bytes
-        words, outputs = inputs.reshape(-1), np.empty(2 * count * len(inputs), np.uint64)
+        words = inputs.reshape(-1)
+        outputs = np.empty(2 * count * len(inputs), np.uint64) if out is None else out.reshape(-1)
         step = max(1, _TILE // count)
         for start in range(0, len(inputs), step):
             size = min(step, len(inputs) - start)

@@ -10,10 +10,14 @@ learning parity with regular noise (LPN), and look random to the sender.
 """
 
 import os
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
-from secureboost.arrays import UInt16s, UInt64s
+from secureboost.arrays import Int64s, UInt16s, UInt64s
 from secureboost.compiled import compiled
 from secureboost.crypto.channel import Channel, sized
 from secureboost.crypto.ot.hashing import TweakableHash
@@ -29,7 +33,7 @@ LENGTH = TREES << DEPTH
 ROW_WEIGHT = 10
 
 _KEPT = DIMENSION + TREES * DEPTH
-_MATRIX_ROWS = 4096
+_MATRIX_ROWS = 2048
 _ALL_BUT_LOWEST = np.uint64(2**64 - 2)
 
 
@@ -59,21 +63,27 @@ class _Pool:
         first, self._next_number = self._next_number, self._next_number + count
         return first
 
-    def _leaves(self, keys: UInt64s) -> UInt64s:
-        """From OTs as (depth, trees, 2) to leaves as (leaves, trees, 2)."""
+    def _leaves(self, keys: UInt64s) -> tuple[UInt64s, Int64s]:
+        """From OTs (depth, trees, 2) to leaves (leaves, trees, 2), and the flat places whose r is 1."""
         raise NotImplementedError
 
-    def _left_children(self, nodes: UInt64s) -> UInt64s:
-        inputs = nodes.reshape(-1, 2)
-        return self.hash(inputs, self._numbers(len(inputs)), range(1)).reshape(nodes.shape)
+    def _grow(self, nodes: UInt64s, level: int) -> UInt64s:
+        """Replace each node by its right child, and append the left. Return the XOR of a tree's left ones."""
+        parents, left = nodes[: 1 << level], nodes[1 << level : 2 << level]
+        inputs, sums = parents.reshape(-1, 2), np.zeros_like(nodes[0])
+        self.hash(inputs, self._numbers(len(inputs)), range(1), out=left)
+        _add_left_children(left.reshape(len(left), -1), parents.reshape(len(left), -1), sums.reshape(-1))
+        return sums
 
     def _refill(self) -> None:
-        blocks = self._leaves(self._kept[DIMENSION:].reshape(DEPTH, TREES, 2)).reshape(LENGTH, 2)
-        columns = np.empty((_MATRIX_ROWS, ROW_WEIGHT), np.uint16)
+        leaves, noise = self._leaves(self._kept[DIMENSION:].reshape(DEPTH, TREES, 2))
+        blocks = leaves.reshape(LENGTH, 2)
+        columns = np.empty(_MATRIX_ROWS * ROW_WEIGHT, np.uint16)
         zeros, column_bytes = bytes(columns.nbytes), columns.data.cast("B")
         for start in range(0, LENGTH, _MATRIX_ROWS):
             self._matrix.update_into(zeros, column_bytes)
             _add_products(columns, self._kept, blocks[start : start + _MATRIX_ROWS])
+        blocks[noise, 0] ^= np.uint64(1)
         self._kept, self._ready = blocks[:_KEPT].copy(), blocks[_KEPT:]
 
 
@@ -89,18 +99,15 @@ class SilentSender(_Pool):
         super().__init__(message[: 2 * BLOCK_BYTES].tobytes(), zero)
         self._channel = channel
 
-    def _leaves(self, keys: UInt64s) -> UInt64s:
+    def _leaves(self, keys: UInt64s) -> tuple[UInt64s, Int64s]:
         """The root is delta. A node's children are its hash, and the XOR of the two."""
         nodes = np.empty((1 << DEPTH, TREES, 2), np.uint64)
         nodes[0] = self.delta
         hints = keys.copy()
         for level in range(DEPTH):
-            left = self._left_children(nodes[: 1 << level])
-            hints[level] ^= np.bitwise_xor.reduce(left)
-            _grow(nodes, left)
+            hints[level] ^= self._grow(nodes, level)
         self._channel.send(hints.tobytes())
-        nodes[..., 0] &= _ALL_BUT_LOWEST
-        return nodes
+        return nodes, np.empty(0, np.int64)
 
 
 class SilentReceiver(_Pool):
@@ -112,7 +119,7 @@ class SilentReceiver(_Pool):
         super().__init__(keys, blocks)
         self._channel = channel
 
-    def _leaves(self, keys: UInt64s) -> UInt64s:
+    def _leaves(self, keys: UInt64s) -> tuple[UInt64s, Int64s]:
         """Each level is the sender's, but for one node a tree, which differs from it by delta."""
         hints = (
             sized(self._channel.receive(), keys.nbytes, "batch of OTs").view(np.uint64).reshape(keys.shape)
@@ -121,28 +128,42 @@ class SilentReceiver(_Pool):
         nodes[0] = 0
         trees, punctured = np.arange(TREES), np.zeros(TREES, np.int64)
         for level in range(DEPTH):
-            left = self._left_children(nodes[: 1 << level])
-            left[punctured, trees] ^= hints[level] ^ keys[level] ^ np.bitwise_xor.reduce(left)
-            _grow(nodes, left)
-            # A choice of 1 has put delta into the left child, which follows the right ones.
+            correction = hints[level] ^ keys[level] ^ self._grow(nodes, level)
+            nodes[punctured, trees] ^= correction
+            nodes[punctured + (1 << level), trees] ^= correction
+            # A choice of 1 has put delta into the left child.
             punctured += (keys[level, :, 0] & 1).astype(np.int64) << level
-        nodes[..., 0] &= _ALL_BUT_LOWEST
-        nodes[punctured, trees, 0] |= np.uint64(1)
-        return nodes
-
-
-def _grow(nodes: UInt64s, left: UInt64s) -> None:
-    nodes[: len(left)] ^= left
-    nodes[len(left) : 2 * len(left)] = left
+        return nodes, punctured * TREES + trees
 
 
 @compiled
-def _add_products(columns: UInt16s, secret: UInt64s, blocks: UInt64s) -> None:
-    source, target = secret.reshape(-1), blocks.reshape(-1)
-    for row in range(len(blocks)):
-        low, high = target[2 * row], target[2 * row + 1]
+def _add_left_children(left: UInt64s, parents: UInt64s, sums: UInt64s) -> None:
+    for node in range(len(left)):
+        for word in range(len(sums)):
+            parents[node, word] ^= left[node, word]
+            sums[word] ^= left[node, word]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _add_block(typing_context: Any, target: Any, row: Any, source: Any, line: Any) -> Any:
+    """`target[row] ^= source[line]` in one vector instruction. From two words, LLVM would make two loads."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = ir.VectorType(ir.IntType(64), 2).as_pointer()
+        arrays = [context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 2)]
+        to, added = (
+            builder.gep(builder.bitcast(array.data, pointer), [index])
+            for array, index in zip(arrays, values[1::2], strict=True)
+        )
+        builder.store(builder.xor(builder.load(to, align=8), builder.load(added, align=8)), to, align=8)
+
+    return types.void(target, types.int64, source, types.int64), generate
+
+
+@compiled
+def _add_products(columns: UInt16s, secret: UInt64s, leaves: UInt64s) -> None:
+    for row in range(len(leaves)):
+        leaves[row, 0] &= _ALL_BUT_LOWEST
+    for row in range(len(leaves)):
         for entry in range(ROW_WEIGHT):
-            at = 2 * (columns[row, entry] & DIMENSION - 1)
-            low ^= source[at]
-            high ^= source[at + 1]
-        target[2 * row], target[2 * row + 1] = low, high
+            _add_block(leaves, row, secret, columns[ROW_WEIGHT * row + entry] & DIMENSION - 1)
