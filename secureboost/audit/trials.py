@@ -73,7 +73,9 @@ def audit_files(
     """The mode may be `all`. Without `active`, a table is made up to fit the first passive party's."""
     if (active is None) != (label is None):
         raise InputError("Give both --active and --label, or neither for made-up labels.")
-    modes = [name for name, mode in MODES.items() if not mode.sealed] if options.mode == "all" else [options.mode]
+    modes = (
+        [name for name, mode in MODES.items() if not mode.sealed] if options.mode == "all" else [options.mode]
+    )
     runs = [replace(options, mode=mode, retry_seconds=0) for mode in modes]
     check_training_options(runs[0])
     if options.join != "inner":

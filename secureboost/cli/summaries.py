@@ -30,6 +30,7 @@ def training_facts(model: Model, engine: str) -> dict[str, Any]:
         "rows": part.rows,
         "rounds": model.forest.rounds,
         **{name: part.options[name] for name in ("objective", "mode", "key_bits")},
+        "cipher": part.options["cipher"],
         "engine": engine,
         **part.costs.model_dump(),
         "metrics": part.metrics,
@@ -38,7 +39,9 @@ def training_facts(model: Model, engine: str) -> dict[str, Any]:
 
 def training_text(model: Model) -> str:
     part = model.part
-    privacy = f"{part.options['mode']} mode, {part.options['key_bits']}-bit key" if part.peers else "no peers"
+    options = part.options
+    cipher = f"{options['key_bits']}-bit key" if options["key_bits"] else f"{options['cipher']} cipher"
+    privacy = f"{options['mode']} mode, {cipher}" if part.peers else "no peers"
     trees, seconds = len(model.forest.trees), part.costs.train_seconds
     return f"{model}: {trees} trees on {part.rows:,} rows in {seconds:.1f} s ({privacy})"
 

@@ -89,7 +89,8 @@ class SumsByBin(ExitStack):
         self._aggregator = partial(make_aggregator, engine, threads=threads, scheduler=scheduler)
 
     def __call__(self, pair: Arithmetic, owner: int, table: Binned) -> BinSums:
-        link = self._links[pair.peer]
+        # A passive party outside the pair has no link in it, and stands by.
+        link = self._links.get(pair.peer)
         sums: BinSums
         if self._cipher == "lattice":
             sums = LatticeSums(pair, link, table, self._threads)

@@ -69,7 +69,10 @@ def curves(model: Model, evidence: Evidence | None) -> tuple[list[Chart | Levels
     A peer's values and thresholds are its own. Of its features the active party knows only what each scored
     row was credited with, so without scored rows they have no curve.
     """
-    forest, own = model.clear_forest("a report"), dict(enumerate(party_curves(model.clear_forest("a report"), 0, model.lookup)))
+    forest, own = (
+        model.clear_forest("a report"),
+        dict(enumerate(party_curves(model.clear_forest("a report"), 0, model.lookup))),
+    )
     credits = evidence.joint.contributions if evidence else None
     used = {(at, tree.output) for tree in forest.trees if (at := int(tree.feature[0])) >= 0}
     known = [

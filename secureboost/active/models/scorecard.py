@@ -48,7 +48,9 @@ def own_curves(model: Model, scale: ScoreScale) -> list[CurvePoint]:
     """The model's constant, then this party's features."""
     curves = party_curves(model.clear_forest("its curves"), 0, model.lookup)
     named, constants = _curve_scale(model, scale), []
-    for output, margin in zip(named.outputs, curve_constant(model.clear_forest("its curves")).tolist(), strict=True):
+    for output, margin in zip(
+        named.outputs, curve_constant(model.clear_forest("its curves")).tolist(), strict=True
+    ):
         points = None if named.points is None else points_at_even_odds(scale) + margin * named.points
         constants.append(CurvePoint("(constant)", "", model.part.rows, output, margin, points))
     return constants + curve_points(model.lookup.features, curves, named)
