@@ -14,6 +14,7 @@ from secureboost.party.folder import now
 from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Cost
 from secureboost.passive.parts import Draft, PassivePart, SealedTrees, checked_run
+from secureboost.passive.resuming import check_consent
 from secureboost.passive.sealed_training import SealedTraining
 from secureboost.protocol.binned_rows import bin_training_rows
 from secureboost.protocol.histograms import HistogramServer
@@ -21,6 +22,7 @@ from secureboost.protocol.routing import apply_update
 from secureboost.protocol.training import (
     check_plan,
     equations_a_row,
+    is_screening,
     planned_routed_rows,
     planned_sums,
     read_key,
@@ -114,7 +116,10 @@ class TrainingRun:
         if len(rows) < limits.MIN_TRAINING_ROWS:
             raise RefusedError("too few ids are in common")
         conversation.quotas.reserve(self._permit, self._cost(len(rows)))
-        lookup, binned = bin_training_rows(snapshot.table, rows, columns, lookup, plan.max_bin, plan.additive)
+        screening = is_screening(plan.model, plan.model_rounds, plan.max_depth)
+        lookup, binned = bin_training_rows(
+            snapshot.table, rows, columns, lookup, plan.max_bin, plan.additive, screening
+        )
         part = PassivePart(
             run=plan.run,
             model=plan.model,
@@ -126,7 +131,7 @@ class TrainingRun:
             lookup=lookup.to_stored(),
             sealed=base.sealed if base else self._no_trees(),
         )
-        self._parts.save_draft(draft := Draft(part, binned))
+        self._parts.save_draft(draft := Draft(part, binned, snapshot.loaded.digests[rows, 0]))
         return draft
 
     def _no_trees(self) -> SealedTrees | None:
@@ -142,6 +147,7 @@ class TrainingRun:
         if draft.part.dataset != self._permit.name:
             raise RefusedError("this run began on another data set")
         self._check_policy([feature.name for feature in draft.part.lookup.features])
+        check_consent(self._conversation.catalog, draft)
         self._conversation.quotas.reserve(self._permit, self._cost(draft.binned.shape[1]))
         self._conversation.accept(self._plan.align, draft.binned.shape[1])
         return draft

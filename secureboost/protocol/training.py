@@ -16,6 +16,12 @@ from secureboost.protocol.modes import Mode, mode_named
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
+SCREENING_RUN = "screen"
+
+
+def is_screening(model: str, rounds: int, max_depth: int) -> bool:
+    return (model, rounds, max_depth) == (SCREENING_RUN, 1, 1)
+
 
 def planned_sums(plan: wire.Train) -> int:
     """Sums of each bin that the run will open to the active party."""

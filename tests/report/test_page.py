@@ -89,8 +89,8 @@ def test_what_the_parties_learned_agrees_with_their_own_records(reports):
 
 
 def test_classic_mode_is_named_as_showing_nodes(pages):
-    assert "That tells much about the labels" in pages["classes"].read_text()
-    assert "That tells much about the labels" not in pages["binary"].read_text()
+    assert "which tells much about the labels" in pages["classes"].read_text()
+    assert "which tells much about the labels" not in pages["binary"].read_text()
 
 
 def test_the_bytes_add_up(reports):
@@ -108,7 +108,8 @@ def test_an_additive_models_own_curve_is_what_predictions_do(reports):
     first, last = (
         reports.parties.predict(row.assign(p0c0=value), "additive")["prediction"][0] for value in (0, 5)
     )
-    assert first != last and last - first == pytest.approx(steps[5] - steps[0])
+    bin_of_5 = np.digitize(5, load(reports, "additive").lookup.features[0].edges)
+    assert first != last and last - first == pytest.approx(steps[bin_of_5] - steps[0])
 
 
 def test_a_peers_feature_has_a_spread_and_no_curve(pages):

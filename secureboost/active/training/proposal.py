@@ -78,6 +78,7 @@ def propose(
         connection.propose([wire.Resume(plan=plan) for plan in plans])
     else:
         connection.propose(plans, table if align else None)
+        connection.check_key(table.id_columns)
     return Proposal(run, columns, plans)
 
 

@@ -25,6 +25,7 @@ from secureboost.errors import LinkError, RefusedError, SecureBoostError
 from secureboost.options import model_options
 from secureboost.party.folder import now
 from secureboost.protocol.binned_rows import bin_training_rows
+from secureboost.protocol.training import is_screening
 from secureboost.transport.link import Link
 
 
@@ -200,7 +201,13 @@ def open_run(
         earlier = resumed or job.base
         kept = LookupTable.from_stored(earlier.lookup.to_stored()) if earlier else None
         lookup, binned = bin_training_rows(
-            table, alignment.rows, proposal.columns, kept, options.max_bin, options.additive
+            table,
+            alignment.rows,
+            proposal.columns,
+            kept,
+            options.max_bin,
+            options.additive,
+            is_screening(job.name, job.last_round, options.max_depth),
         )
         local = LocalFeatures(0, lookup, binned, options.thread_count)
         run: Run[Any] = (SealedRun if job.sealed else ClearRun)(job, connection, proposal, alignment, local)
