@@ -76,7 +76,7 @@ def test_sampling_weights_and_hold_outs_give_the_model_of_blind(pair):
 
 def test_either_party_may_stop_and_the_run_resumes_to_the_same_model(pair):
     pair.train(FRAMES[0], "d", "whole", *SMALL)
-    with after_round(1, press_ctrl_c), pytest.raises((KeyboardInterrupt, SystemExit)):
+    with after_round(1, press_ctrl_c):
         pair.train(FRAMES[0], "d", "broken", *SMALL)
     with after_round(2, lambda: pair.stop("telco")), pytest.raises(LinkError):
         pair.train(FRAMES[0], "d", "broken", *SMALL, "--resume")
@@ -94,11 +94,11 @@ def test_secret_shares_of_two_attempts_at_one_round_are_never_mixed(pair):
     checkpoint, kept = pair.bank / "checkpoints" / "m.npz", {}
 
     for number, options in (1, ()), (2, ("--resume",)):
-        with after_round(number, press_ctrl_c), pytest.raises((KeyboardInterrupt, SystemExit)):
+        with after_round(number, press_ctrl_c):
             pair.train(FRAMES[0], "d", "m", *SMALL, *options)
         kept[number] = checkpoint.read_bytes()
     checkpoint.write_bytes(kept[1])
-    with after_round(2, press_ctrl_c), pytest.raises((KeyboardInterrupt, SystemExit)):
+    with after_round(2, press_ctrl_c):
         pair.train(FRAMES[0], "d", "m", *SMALL, "--resume")
     checkpoint.write_bytes(kept[2])
     with pytest.raises(RefusedError, match="not those of this checkpoint"):
