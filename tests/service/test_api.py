@@ -36,8 +36,8 @@ def call(office, method, request, token=None):
         return list(reply) if API.methods_by_name[method].server_streaming else reply
 
 
-def training(office, name, *options):
-    roles = ["--id=id", "--label=y", f"--model={name}", *office.peers("risk"), *QUICK, "--json"]
+def training(office, name, *options, label="y"):
+    roles = ["--id=id", f"--label={label}", f"--model={name}", *office.peers("risk"), *QUICK, "--json"]
     return ["train", office.root / "bank-risk.csv", *roles, *options]
 
 
@@ -82,7 +82,7 @@ def test_a_cancelled_job_stores_nothing_and_can_be_resumed(office, monkeypatch):
 
 def test_a_failure_names_the_callers_file_or_the_peer(office):
     with failing("invalid_request", r"^bank-risk\.csv has no column 'z'"):
-        office.remote(*training(office, "failed", "--label=z"))
+        office.remote(*training(office, "failed", label="z"))
     with failing("peer_refused", "telco refused"):
         office.remote(
             "train", office.root / "bank-risk.csv", "--id=id", "--label=y", "--model=x", "--peer=telco:no"

@@ -89,10 +89,10 @@ class CostEstimate(NamedTuple):
     left: float
 
 
-def estimate_costs(job: Job) -> list[CostEstimate]:
+def estimate_costs(job: Job, summed_rounds: int) -> list[CostEstimate]:
     """Costs if every id matches. A peer whose policy forbids the run refuses, as it would the run itself."""
     with connect(job.folder, job.peers) as connection:
-        proposal = propose(job, connection, job.summed_rounds(job.first_round), align=False)
+        proposal = propose(job, connection, summed_rounds, align=False)
     estimates = []
     for peer, plan, accepted in zip(job.peers, proposal.plans, connection.accepted, strict=True):
         rows = max(1, min(plan.align.ids, accepted.ids))

@@ -74,12 +74,12 @@ class Run(ExitStack, ABC, Generic[Grown]):
     def settle(self, store: ModelStore, *, kept: bool) -> None:
         """Tell the peers whether this run's model is stored, and so for older runs that they still doubt."""
         unsettled = [accepted.unsettled_runs for accepted in self.connection.accepted]
-        held = {model.part.run for model in store.all()} if any(unsettled) else set()
-        held |= {self.id} if kept else set()
-        doubted = [{self.id, *runs} for runs in unsettled]
-        ask_each(
-            self.links, [wire.Settle(kept=runs & held, dropped=runs - held) for runs in doubted], wire.Done
-        )
+        models, unreadable = store.survey() if any(unsettled) else ([], [])
+        held = {model.part.run for model in models} | ({self.id} if kept else set())
+        # A model that cannot be read may be any of the older runs, so those stay in doubt.
+        doubted = [{self.id, *(held.intersection(runs) if unreadable else runs)} for runs in unsettled]
+        words = [wire.Settle(kept=runs & held, dropped=runs - held) for runs in doubted]
+        ask_each(self.links, words, wire.Done)
 
     def _start(self, targets: Targets) -> Progress[Forest]:
         examples = self.job.examples
