@@ -90,6 +90,6 @@ class SealedCandidates:
         def add_up(cells: NDArray[Any]) -> NDArray[Any]:
             signed = cells.view(np.int64) if cells.dtype == np.uint64 else cells
             left = self._all.left_sums(signed[..., :-1], signed[..., -1], np.arange(self.offsets[-1]))
-            return left.take(self._numbers, axis=-1).view(cells.dtype)
+            return np.asarray(left.take(self._numbers, axis=-1).view(cells.dtype))
 
         return concatenate([histograms, totals[..., None]], -1).total(add_up)

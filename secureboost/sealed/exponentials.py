@@ -110,19 +110,26 @@ class Tweedie(_Exponential):
         power, scale, y, base = self._power, self.g_unit, self.labels, self.base[:, 0]
         totals = mpc.extend(totals, max(totals.bits, _TERM_BITS))
         if power == 1:
-            shared, factors = [expected, totals], [scale, -y]
+            shared, factors = [expected, totals], [np.full(len(y), scale), -y]
             constants = y * (np.log(np.where(y > 0, y, 1)) - base - 1)
         elif power == 2:
-            shared, factors, constants = [totals, observed], [1, scale], base - np.log(y) - 1
+            shared, factors, constants = (
+                [totals, observed],
+                [np.ones(1), np.full(1, scale)],
+                base - np.log(y) - 1,
+            )
         else:
-            shared, factors = [expected, observed], [scale / (2 - power), scale / (power - 1)]
+            shared, factors = (
+                [expected, observed],
+                [np.full(1, scale / (2 - power)), np.full(1, scale / (power - 1))],
+            )
             constants = y ** (2 - power) / ((1 - power) * (2 - power))
         # The terms nearly cancel, so the factors keep many bits.
-        multiples = np.array([np.broadcast_to(factor, y.shape) for factor in factors], np.float64)
+        multiples = np.array(factors)
         unit, value_bits = float(np.abs(multiples).max()) * 2.0**-32, 34
         bits = totals.bits + value_bits + 2
         operands = stack([mpc.extend(value, totals.bits) for value in shared])
         products = times_private(mpc, operands, fixed(multiples / unit, 0), value_bits, bits).sum(0)
         offsets = np.where(self.used, np.rint(constants / unit * ONE), 0)
-        whole = private(mpc, np.array([int(offset) for offset in offsets], object), bits)
+        whole = private(mpc, np.frompyfunc(int, 1, 1)(offsets), bits)
         return RowValues(products + whole, 2 * unit / ONE)

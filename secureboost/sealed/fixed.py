@@ -39,9 +39,9 @@ def scaled(mpc: Arithmetic, x: Shared, factor: float) -> Shared:
 
 
 def clamp(mpc: Arithmetic, x: Shared, low: Shared | int, high: Shared | int) -> tuple[Shared, Bits]:
-    """`x` within the bounds, and whether it was above them. Its distance from each must fit its width."""
+    """`x` within the bounds, and whether it reaches the upper one. Its distance from each must fit."""
     room = stack([x - low, -x + high])
-    outside = mpc.is_negative(room)
+    outside = mpc.is_negative(room - np.arange(2).reshape(2, *[1] * (room.ndim - 1)))
     excess = mpc.select(outside, room)
     return x - excess[0] + excess[1], outside[1]
 

@@ -6,11 +6,13 @@ told apart: each node has a g and h for every row, which are zero where the row 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from secureboost import limits
-from secureboost.arrays import Bools, Float64s, Int64s
+from secureboost.arrays import Float64s, Int64s
 from secureboost.boosting.interfaces import Split
 from secureboost.boosting.local import LocalFeatures
 from secureboost.crypto.mpc import Arithmetic, Bits, Shared, concatenate, stack
@@ -182,8 +184,8 @@ class Grower:
         mirrored = children.at(slice(None, None, -1))
         return Nodes(*self._mpc.select_each(swapped[:, None], mirrored.arrays, children.arrays)), splits
 
-    def _open_to(self, owners: Int64s, values: Shared | Bits, purpose: str) -> dict[int, Bools | Int64s]:
-        learned: dict[int, Bools | Int64s] = {}
+    def _open_to(self, owners: Int64s, values: Shared | Bits, purpose: str) -> dict[int, NDArray[Any]]:
+        learned: dict[int, NDArray[Any]] = {}
         for party in np.unique(owners[owners >= 0]).tolist():
             lines = np.flatnonzero(owners == party)
             if (opened := self._mpc.open(values[lines], party, purpose)) is not None:

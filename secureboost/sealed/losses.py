@@ -125,24 +125,33 @@ class SquaredError(Loss):
 
 def _logistic(margin: Decimal) -> list[Decimal]:
     odds = margin.exp()
-    probability = odds / (1 + odds)
-    return [probability, probability * (1 - probability), (1 + odds).ln()]
+    return [odds / (1 + odds), (1 + odds).ln()]
 
 
-_LOGISTIC = Table(_logistic, -256, 512, 4, 9, saturates=True)
+_LOGISTIC = Table(_logistic, -512, 1024, 5, 7, saturates=True, rough=1)
 
 
 def logistic(mpc: Arithmetic, margins: Shared, positive: Bools) -> tuple[Shared, Callable[[], RowValues]]:
-    """From (rows,), return p and p(1 - p) before rounding, (2, rows), and what gives the log losses."""
-    fine, beyond = _LOGISTIC.fine(mpc, margins)
+    """From (rows,), return the probabilities, and what gives the log losses."""
+    reading = _LOGISTIC.read(mpc, margins)
 
     def losses() -> RowValues:
-        assert beyond is not None
-        straight = mpc.select(beyond, margins - _LOGISTIC.last) - where_private(mpc, positive, margins)
-        straight = straight << _LOGISTIC.extra
-        return RowValues(mpc.extend(fine[2], straight.bits) + straight, 2.0 ** -(FRACTION + _LOGISTIC.extra))
+        """log(1 + e**m) - y m, whose first term goes on as a straight line beyond the table."""
+        assert reading.beyond is not None
+        straight = mpc.select(reading.beyond, reading.argument - _LOGISTIC.last)
+        straight = straight - where_private(mpc, positive, reading.argument)
+        return RowValues(
+            mpc.extend(reading.rough[0], straight.bits) + straight, 1 / (ONE << _LOGISTIC.coarse)
+        )
 
-    return fine[:2], losses
+    return reading.values[0], losses
+
+
+def _from_probabilities(mpc: Arithmetic, p: Shared, indicators: Bools, doublings: int) -> Shared:
+    """g is p - y, and h is p (1 - p), which is 1/4 - (p - 1/2)**2, doubled so many times."""
+    squares = mpc.square((p - ONE // 2).narrow(FRACTION + 1), 2 * FRACTION + 2 - doublings)
+    h = rounded(mpc, ONE * ONE // 4 - squares, FRACTION - doublings)
+    return stack([p.narrow(h.bits) - private(mpc, indicators * ONE, h.bits), h], -1)
 
 
 class Logistic(Loss):
@@ -150,20 +159,11 @@ class Logistic(Loss):
         """Margins and gradients keep their own scale."""
 
     def _fit(self, mpc: Arithmetic, margins: Shared, totals: Shared) -> Fit:
-        positive = self.labels == 1
-        fine, losses = logistic(mpc, margins[:, 0], positive)
-        values = rounded(mpc, fine, _LOGISTIC.extra)
-        g = values[0] - private(mpc, positive * ONE, values.bits)
-        return Fit(margins, stack([g, values[1]], -1)[:, None], losses)
+        probabilities, losses = logistic(mpc, margins[:, 0], self.labels == 1)
+        return Fit(margins, _from_probabilities(mpc, probabilities[:, None], self._indicators(), 0), losses)
 
 
-def _probability(logarithm: Decimal) -> list[Decimal]:
-    probability = logarithm.exp()
-    return [probability, 2 * probability * (1 - probability)]
-
-
-_POWERS = Table(lambda x: [x.exp()], -510, 512, 5, 11, saturates=True)
-_PROBABILITIES = Table(_probability, -1022, 1024, 6, 12, saturates=True)
+_POWERS = Table(lambda x: [x.exp()], -1022, 1024, 6, 9, saturates=True)
 
 
 @cache
@@ -182,11 +182,9 @@ class Softmax(Loss):
         classes, indicators = self.plan.classes, self._indicators()
         powers = mpc.extend(_POWERS(mpc, below)[0], FRACTION + classes.bit_length() + 1)
         logarithms = below - mpc.extend(_logarithms(classes)(mpc, powers.sum(1))[0], below.bits)[:, None]
-        values = _PROBABILITIES(mpc, logarithms)
-        g = values[0] - private(mpc, indicators * ONE, values.bits)
         return Fit(
             margins,
-            stack([g, values[1]], -1),
+            _from_probabilities(mpc, _POWERS(mpc, logarithms)[0], indicators, 1),
             lambda: RowValues(-where_private(mpc, indicators, logarithms).sum(1), 1 / ONE),
         )
 

@@ -12,13 +12,28 @@ from functools import cache, cached_property
 import numpy as np
 
 from secureboost.arrays import Int64s
-from secureboost.crypto.mpc import Arithmetic, Bits, Shared, stack
+from secureboost.crypto.mpc import WORD_BITS, Arithmetic, Bits, Shared, stack
 from secureboost.sealed.fixed import clamp, fixed, normalise, rounded
 from secureboost.sealed.widths import FRACTION
 
-# Chebyshev's nodes, stretched so that a piece is exact where it begins: at a margin of 0, h is 1/4.
+# Chebyshev's nodes, stretched so that a piece is exact where it begins: a margin of 0 gives just 1/2.
 _NODES = 0.0, 0.464, 0.928
 _GUARD_BITS = 2
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`rough` and `argument` have the table's `coarse` further bits after the point.
+
+    values: (values, ...), rounded
+    rough: (rough values, ...), each right for `argument`, which is the true one less its last bits
+    beyond: if the table saturates, where the argument lies in or beyond its last piece
+    """
+
+    values: Shared
+    rough: Shared
+    argument: Shared
+    beyond: Bits | None
 
 
 @dataclass(frozen=True)
@@ -26,7 +41,8 @@ class Table:
     """`function` gives several values at once, on `count` pieces of width 2**-`step` from piece `first`.
 
     Arguments and values have `fraction` bits after the point. The quadratic term is small, so the leading
-    `coarse` bits of the place within a piece are enough for it. Beyond its first and last pieces, which are
+    `coarse` bits of the place within a piece are enough for it. The last `rough` values are straight lines in
+    those bits, which costs little and is enough for a metric. Beyond its first and last pieces, which are
     then constant, a table that `saturates` keeps their values; any other must be given arguments in range.
     """
 
@@ -37,23 +53,18 @@ class Table:
     coarse: int
     saturates: bool
     fraction: int = FRACTION
-
-    @property
-    def extra(self) -> int:
-        """The further bits after the point that `fine` gives."""
-        return self.fraction - self.step + self.coarse
+    rough: int = 0
 
     @property
     def last(self) -> int:
-        """Where the last piece begins, in fixed point."""
-        return (self.first + self.count - 1) << self.fraction - self.step
+        """Where the last piece begins, as a reading's `argument`."""
+        return (self.first + self.count - 1) << self.fraction - self.step + self.coarse
 
     def __call__(self, mpc: Arithmetic, x: Shared) -> Shared:
         """Return (values, *x.shape)."""
-        return rounded(mpc, self.fine(mpc, x)[0], self.extra)
+        return self.read(mpc, x).values
 
-    def fine(self, mpc: Arithmetic, x: Shared) -> tuple[Shared, Bits | None]:
-        """The values before rounding, and, if the table saturates, where `x` lies beyond its last piece."""
+    def read(self, mpc: Arithmetic, x: Shared) -> Reading:
         shift = self.fraction - self.step
         upper = mpc.truncate(x, shift - self.coarse)
         piece = mpc.truncate(upper, self.coarse)
@@ -62,25 +73,24 @@ class Table:
         index, beyond = piece - self.first, None
         if self.saturates:
             index, beyond = clamp(mpc, index, 0, self.count - 1)
-        constant, linear, quadratic = self._look_up(mpc, index)
-        linear = linear << self.coarse - _GUARD_BITS
-        slope = linear + mpc.multiply(coarse_place, quadratic, linear.bits)
-        constant = constant << self.extra - _GUARD_BITS
-        return constant + mpc.multiply(place, slope, constant.bits), beyond
 
-    def _look_up(self, mpc: Arithmetic, index: Shared) -> list[Shared]:
-        terms = self._coefficients
-        widths = [int(np.abs(term).max()).bit_length() + 1 for term in terms]
-        # A value may outgrow its piece's constant, and the slope is added up at the linear term's width.
-        widths[0] += 1
-        widths[1] = max(widths[1], widths[2] + _GUARD_BITS) + 1
-        values = len(terms[0])
-        found = mpc.lookup(index, list(terms.reshape(-1, self.count)), np.repeat(widths, values).tolist())
-        return [stack(found[start : start + values]) for start in range(0, len(found), values)]
+        # Horner's rule. Entries are looked up as wide as their products, which spares widening them.
+        terms, extra = self._coefficients, shift + self.coarse
+        count, value_bits = len(terms[0]), _bits(terms[0]) + 1 + extra - _GUARD_BITS
+        inner_bits = max(_bits(terms[1]) - _GUARD_BITS, _bits(terms[2])) + 1 + self.coarse
+        widths = [_bits(terms[0]) + 1, inner_bits - self.coarse + _GUARD_BITS, min(inner_bits, WORD_BITS)]
+        found = mpc.lookup(
+            index, list(np.concatenate(terms)), np.repeat(widths, list(map(len, terms))).tolist()
+        )
+        constant, linear = stack(found[:count]), stack(found[count : -len(terms[2])])
+        inner = mpc.multiply(coarse_place, stack(found[-len(terms[2]) :]), inner_bits)
+        inner = inner + (linear << self.coarse - _GUARD_BITS)
+        values = (constant << extra - _GUARD_BITS) + mpc.multiply(place, inner[:count], value_bits)
+        return Reading(rounded(mpc, values, extra), inner[count:], upper << shift, beyond)
 
     @cached_property
-    def _coefficients(self) -> Int64s:
-        """(3, values, count), by Newton's divided differences."""
+    def _coefficients(self) -> list[Int64s]:
+        """The three terms, each (values, count). A rough value's two stand where the last two do."""
         places = np.arange(self.first, self.first + self.count) + np.array(_NODES)[:, None]
         if self.saturates:
             places[:, 0], places[:, -1] = places[0, 1], places[0, -1]
@@ -89,10 +99,20 @@ class Table:
         start, middle, end = np.array(values, np.float64).transpose(0, 2, 1)
         slope = (middle - start) / _NODES[1]
         quadratic = ((end - middle) / (_NODES[2] - _NODES[1]) - slope) / _NODES[2]
-        # Dropping a place's low bits takes away half a step on average.
-        linear = slope - quadratic * _NODES[1] + quadratic / (2 << self.coarse)
+        linear, count = slope - quadratic * _NODES[1], len(start) - self.rough
+        # Dropping a place's low bits takes away half a step on average. Rough lines are by least squares.
+        second = [(linear + quadratic / (2 << self.coarse))[:count], (start - quadratic / 6)[count:]]
+        third = [quadratic[:count], (linear + quadratic)[count:]]
         guarded = self.fraction + _GUARD_BITS
-        return np.array([fixed(start, guarded), fixed(linear, guarded), fixed(quadratic, self.fraction)])
+        return [
+            fixed(start[:count], guarded),
+            fixed(np.vstack(second), guarded),
+            fixed(np.vstack(third), self.fraction),
+        ]
+
+
+def _bits(values: Int64s) -> int:
+    return int(np.abs(values).max()).bit_length() + 1
 
 
 @cache

@@ -31,16 +31,16 @@ def opened(x):
 
 
 def test_tables_follow_numpy_and_never_give_a_negative_hessian():
-    mpc, near_zero = clear_twin(), np.arange(-(1 << 14), 1)
-    integers = np.append(np.random.default_rng(0).integers(-20 * ONE, 20 * ONE, 50_000), near_zero)
-    x, margins = integers / ONE, mpc.constant(integers, 40)
-    p, h, _ = opened(losses._LOGISTIC(mpc, margins)) / ONE
-    expected = 1 / (1 + np.exp(-x))
-    assert np.abs([p - expected, h - expected * (1 - expected)]).max() < 6e-7
-    assert (p[-1], h[-1], h.min() >= 0) == (0.5, 0.25, True)
-    p, h = opened(losses._PROBABILITIES(mpc, margins[x <= 0])) / ONE
-    expected = np.exp(x[x <= 0])
-    assert np.abs([p - expected, h - 2 * expected * (1 - expected)]).max() < 8e-7 and h.min() >= 0
+    mpc, last_piece = clear_twin(), np.arange(-(1 << 16), 1)
+    integers = np.append(np.random.default_rng(0).integers(-20 * ONE, 20 * ONE, 50_000), last_piece)
+    x, margins, positive = integers / ONE, mpc.constant(integers, 40), integers % 2 == 0
+    probabilities, log_losses = losses.logistic(mpc, margins, positive)
+    p, found = opened(probabilities) / ONE, log_losses()
+    assert np.abs(p - 1 / (1 + np.exp(-x))).max() < 5e-7 and p[-1] == 0.5 and 0 <= p.min() < p.max() <= 1
+    expected = np.logaddexp(0, np.where(positive, -x, x))
+    np.testing.assert_allclose(opened(found.values) * found.unit, expected, rtol=4e-4, atol=3e-7)
+    p = opened(losses._POWERS(mpc, margins[x <= 0]))[0] / ONE
+    assert np.abs(p - np.exp(x[x <= 0])).max() < 5e-7 and 0 <= p.min() < p.max() <= 1
     powers = opened(exponentials.exponential(mpc, margins))[0] / ONE
     np.testing.assert_allclose(powers, np.exp(np.minimum(x, 14 - 1 / 32)), rtol=5e-7, atol=3e-7)
     assert powers.min() >= 0
@@ -245,13 +245,13 @@ def test_a_plan_or_a_round_that_does_not_fit_is_refused():
         {"gain": [0, 0]},
         {"units": {"margin": 0, "cover": 1, "gain": 1}},
         {"party": [1, -1] * 13 + [-1]}
-        | dict.fromkeys(["weight", "cover", "gain"], [0] * 27)
+        | {name: [0] * 27 for name in ("weight", "cover", "gain")}
         | {"record": [-1] * 27},
     ],
 )
 def test_a_damaged_tree_is_refused(change):
     tree = {"party": [1, -1, -1], "record": [0, -1, -1], "units": None}
-    tree |= dict.fromkeys(["weight", "cover", "gain"], [1, 2, 3])
+    tree |= {name: [1, 2, 3] for name in ("weight", "cover", "gain")}
     assert SealedTree.model_validate(tree)
     with pytest.raises(ValidationError):
         SealedTree.model_validate(tree | change)
