@@ -17,6 +17,7 @@ from secureboost.party import trust
 from secureboost.party.config import is_name
 from secureboost.party.folder import PartyFolder
 from secureboost.protocol.alignment import Alignment, align_requests, digests_of, intersect
+from secureboost.protocol.group import relay_seed
 from secureboost.protocol.messages import fetch_offers
 from secureboost.protocol.routing import naming_parties
 from secureboost.transport import federation_pb2 as wire
@@ -112,6 +113,7 @@ class Connection:
         self.folder, self.peers, self.links = folder, peers, links
         self.accepted: list[wire.Accepted] = []
         self._digests: UInt64s | None = None
+        self._grouped = False
 
     @property
     def bytes_on_wire(self) -> int:
@@ -120,8 +122,9 @@ class Connection:
     def offers(self) -> list[wire.Offer]:
         return fetch_offers(self.links, [peer.dataset for peer in self.peers])
 
-    def align_requests(self, ids: int, join: str) -> list[wire.Align]:
-        return align_requests([peer.dataset for peer in self.peers], ids, join)
+    def align_requests(self, ids: int, join: str, sealed: bool = False) -> list[wire.Align]:
+        self._grouped = sealed and len(self.peers) > 1
+        return align_requests([peer.dataset for peer in self.peers], ids, join, sealed)
 
     def propose(self, requests: Sequence[Any], table: Table | None = None) -> None:
         """Have each peer accept its request, which reveals no id. A table to align is hashed meanwhile."""
@@ -129,6 +132,8 @@ class Connection:
             link.tell(request)
         self._digests = None if table is None else digests_of(table.ids)
         self.accepted = [link.expect(wire.Accepted) for link in self.links]
+        if self._grouped:
+            relay_seed(self.links)
         if table is not None:
             self.check_key(table.id_columns)
 

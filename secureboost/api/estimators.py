@@ -150,7 +150,7 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
     @property
     def feature_importances_(self) -> Float64s:
         """For `feature_names_`, and as in XGBoost: the mean gain of a split, scaled to sum to 1."""
-        totals = self._model.forest.importance()
+        totals = self._model.clear_forest("its importance").importance()
         gains = totals.gain / np.maximum(totals.splits, 1)
         return np.asarray(gains / (gains.sum() or 1))
 

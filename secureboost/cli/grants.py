@@ -45,6 +45,12 @@ def share_command(
         list[str] | None,
         Option("--reason", metavar="COLUMN=TEXT", help="Publish what to tell customers; may be repeated."),
     ] = None,
+    beside: Annotated[
+        list[str] | None,
+        Option(
+            metavar="PEER", help="Another passive party, already trusted, to compute beside; may be repeated."
+        ),
+    ] = None,
     terms: Terms = None,
     accept: Annotated[
         bool, Option("--accept", help="Share it though it looks broken beside the last good table.")
@@ -62,7 +68,7 @@ def share_command(
     from secureboost.party.folder import PartyFolder
     from secureboost.passive.grants import grant_table
 
-    named = {"purposes": purpose and [purpose], "until": until and until.date()}
+    named = {"purposes": purpose and [purpose], "until": until and until.date(), "beside": listed(beside)}
     aliases = grant_table(
         PartyFolder(folder),
         dataset,

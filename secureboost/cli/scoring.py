@@ -45,7 +45,7 @@ def predict_command(
     prediction = batch.predict()
     more = {"points": to_points(prediction.values[:, 0], scale)} if points else {}
     write_predictions(out, batch.table, prediction, **more)
-    facts = prediction_facts(prediction, options.mode)
+    facts = prediction_facts(prediction, batch.mode.name)
     show(as_json, facts, prediction_text(prediction, "scored", out))
 
 
@@ -90,7 +90,7 @@ def explain_command(
     batch = read_batch(scoring, options)
     explained = explain(batch, class_name)
     write_rows(out, batch.table, explained.columns(reasons))
-    facts = prediction_facts(explained.prediction, options.mode)
+    facts = prediction_facts(explained.prediction, batch.mode.name)
     show(as_json, facts, prediction_text(explained.prediction, "explained", out))
 
 

@@ -52,7 +52,7 @@ def train_command(
     from secureboost.active.models.model import Model
     from secureboost.active.models.store import ModelStore
     from secureboost.active.training.job import make_job
-    from secureboost.active.training.run import estimate_costs
+    from secureboost.active.training.proposal import estimate_costs
     from secureboost.active.training.trainer import train
     from secureboost.cli.summaries import training_facts, training_text
     from secureboost.party.folder import PartyFolder
@@ -69,7 +69,7 @@ def train_command(
         )
     if isinstance(outcome, Model):
         text = f"{training_text(outcome)}\n{metrics_text(outcome.part.metrics)}"
-        show(as_json, training_facts(outcome, options.engine), text)
+        show(as_json, training_facts(outcome, options.engine_name), text)
     else:
         _show_costs(outcome, as_json)
 
@@ -101,7 +101,7 @@ def cv_command(
     from secureboost.active.scoring.prediction import prediction_columns, write_rows
     from secureboost.active.training.cross_validation import cross_validate, summed_rounds
     from secureboost.active.training.job import make_job
-    from secureboost.active.training.run import estimate_costs
+    from secureboost.active.training.proposal import estimate_costs
     from secureboost.party.folder import PartyFolder
 
     check_table_output(out, file, parts.validation)

@@ -102,7 +102,7 @@ def simulate_command(
             accept_broken_input,
         )
     prediction, model = trial.prediction, trial.prediction.model
-    facts = training_facts(model, options.engine) | {
+    facts = training_facts(model, options.engine_name) | {
         "predicted_rows": len(prediction.scored_rows),
         "matched": prediction.matched,
         "predict_seconds": prediction.predict_seconds,

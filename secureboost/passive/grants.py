@@ -42,7 +42,7 @@ def grant_table(
     refresh_seconds: float | None = None,
     accept: bool = False,
     say: Callable[[str], None] = lambda _: None,
-    terms: Mapping[str, object] | None = None,
+    terms: Mapping[str, Any] | None = None,
     faults: dict[str, InputError] | None = None,
 ) -> dict[str, str]:
     """Offer a table to a peer. Settings that are not named stay as they were. Returns the aliases.
@@ -50,7 +50,8 @@ def grant_table(
     A column that cannot be read is refused, unless there is `faults` to note it in.
     """
     checked_name(name, "data set")
-    anchors(folder, peer)
+    for party in peer, *(terms or {}).get("beside", ()):
+        anchors(folder, party)
     known, terms = folder.config.datasets.get(name), dict(terms or {})
     read_as = encoding or (known and known.encoding) or "utf-8"
     if database_env:

@@ -1,7 +1,9 @@
 """The passive party's side of a batch prediction."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from secureboost import limits
 from secureboost.arrays import UInt16s
@@ -13,6 +15,8 @@ from secureboost.passive.ledger import Cost
 from secureboost.protocol.binned_rows import bin_rows
 from secureboost.protocol.modes import Mode, mode_named
 from secureboost.protocol.scoring import tell_drift
+from secureboost.protocol.sealed import answer_seal
+from secureboost.sealed.predictor import SealedPredictor
 from secureboost.transport import federation_pb2 as wire
 
 logger = logging.getLogger(__name__)
@@ -21,12 +25,15 @@ logger = logging.getLogger(__name__)
 class PermittedPart:
     """A model's part that the caller may predict with. `groups` is what one row costs in routed rows."""
 
-    def __init__(self, conversation: Conversation, run: str, mode: Mode) -> None:
+    def __init__(self, conversation: Conversation, run: str, align: wire.Align, mode: Mode) -> None:
         self._permit, self._mode = conversation.permit, mode
         self._permit.check_use("predict", mode, [])
+        self._permit.check_group(align, mode)
         self.part = conversation.parts.load(run)
+        self.part.check_task(align, mode)
         self.lookup = LookupTable.from_stored(self.part.lookup)
-        self.groups = len({(record.tree, record.depth) for record in self.lookup.records})
+        levels = {(record.tree, record.depth) for record in self.lookup.records}
+        self.groups = 0 if mode.sealed else len(levels)
         self.check()
 
     def check(self) -> None:
@@ -38,7 +45,7 @@ class PermittedPart:
 def serve_prediction(conversation: Conversation, request: wire.Predict) -> None:
     permit, link = conversation.permit, conversation.link
     mode = mode_named(request.mode, RefusedError)
-    model = PermittedPart(conversation, request.run, mode)
+    model = PermittedPart(conversation, request.run, request.align, mode)
     part, lookup = model.part, model.lookup
     snapshot = conversation.catalog.snapshot(permit.name)
     rows = conversation.align(
@@ -47,7 +54,6 @@ def serve_prediction(conversation: Conversation, request: wire.Predict) -> None:
     conversation.quotas.reserve(permit, Cost(routed_rows=model.groups * len(rows)))
     binned = bin_rows(snapshot.table, rows, lookup)
     _check_baseline(conversation, model, binned, request.accept_broken_input)
-    routes = conversation.routing_server(mode)
 
     def drift(_: wire.MeasureDrift) -> None:
         if len(rows) < limits.MIN_DRIFT_ROWS:
@@ -56,8 +62,19 @@ def serve_prediction(conversation: Conversation, request: wire.Predict) -> None:
         conversation.charge(Cost(disclosure=1 / len(rows)))
         tell_drift(link, lookup, binned)
 
-    route = partial(routes.answer, lookup=lookup, binned=binned)
-    conversation.requests.answer({wire.Route: route, wire.MeasureDrift: drift}, model.check)
+    handlers: dict[type, Callable[[Any], None]] = {wire.MeasureDrift: drift}
+    if part.sealed:
+        seal = conversation.requests.next(wire.Seal)
+        mpc, own = answer_seal(link, seal, request.align, conversation.seed, lookup, binned, threads=1)
+        predictor = SealedPredictor(mpc, part.sealed.trees, part.sealed.outputs)
+
+        def infer(_: wire.Infer) -> None:
+            predictor.predict([own], own.binned.shape[1])
+
+        handlers[wire.Infer] = infer
+    else:
+        handlers[wire.Route] = partial(conversation.routing_server(mode).answer, lookup=lookup, binned=binned)
+    conversation.requests.answer(handlers, model.check)
 
 
 def _check_baseline(

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from secureboost import limits
 from secureboost.arrays import Int32s, Int64s, UInt16s
 from secureboost.boosting.interfaces import Feature, Level, slots_at
 from secureboost.boosting.local import level_totals
@@ -14,7 +13,7 @@ from secureboost.crypto.paillier.aggregator import Aggregator
 from secureboost.crypto.paillier.key_holder import KeyHolder
 from secureboost.crypto.paillier.layout import Layout, choose_layout
 from secureboost.errors import ProtocolError
-from secureboost.protocol.messages import for_each
+from secureboost.protocol.messages import for_each, in_frames, receive_exactly
 from secureboost.protocol.modes import MODES, Fact, Mode
 from secureboost.protocol.training import equations_a_row, planned_sums
 from secureboost.transport import federation_pb2 as wire
@@ -89,8 +88,7 @@ class EncryptedHistograms:
         """The paper's way: ciphertexts once a tree, and each row's node in the clear."""
         layout = self._layout(level, samples, 1, nodes=sum(map(slots_at, range(self._max_depth))))
         _request(samples, layout, wire.Sum(by_node=True, node_count=level.slot_count, reuse=level.depth > 0))
-        nodes, size = level.slots.astype("<i2").tobytes(), limits.FRAME_BYTES
-        _broadcast(samples, (nodes[start : start + size] for start in range(0, len(nodes), size)))
+        _broadcast(samples, in_frames(level.slots.astype("<i2").tobytes()))
         if level.depth == 0:
             self._upload(samples, layout, level, np.zeros_like(level.slots), 1)
         return layout
@@ -195,11 +193,7 @@ class HistogramServer:
         self._aggregator.close()
 
     def _receive_nodes(self) -> Int32s:
-        data = bytearray()
-        for blob in self._link.receive_run():
-            data += blob
-            if len(data) > 2 * self._rows:
-                break
-        if Fact.NODES not in MODES[self._plan.mode].reveals or len(data) != 2 * self._rows:
+        if Fact.NODES not in MODES[self._plan.mode].reveals:
             raise ProtocolError("the rows' nodes do not fit the run")
+        data = receive_exactly(self._link, 2 * self._rows, "the rows' nodes")
         return np.frombuffer(data, "<i2").astype(np.int32)

@@ -5,6 +5,7 @@ one unknown for each row, so disclosure is measured in equations a row, which is
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from secureboost import limits
 from secureboost.boosting.interfaces import slots_at
@@ -23,7 +24,9 @@ def is_screening(model: str, rounds: int, max_depth: int) -> bool:
 
 
 def planned_sums(plan: wire.Train) -> int:
-    """Sums of each bin that the run will ask for."""
+    """Sums of each bin that the run will open to the active party."""
+    if _is_sealed(plan):
+        return 0
     return plan.summed_rounds * plan.outputs * sum(map(slots_at, range(plan.max_depth)))
 
 
@@ -33,15 +36,21 @@ def equations_a_row(sums: int, rows: int) -> float:
 
 def planned_routed_rows(plan: wire.Train, rows: int) -> int:
     """At most: every row through every level of every tree, those of a continued model included."""
+    if _is_sealed(plan):
+        return 0
     rounds = plan.summed_rounds + (plan.model_rounds if plan.base_run else 0)
     return rounds * plan.outputs * (plan.max_depth + plan.additive) * rows
+
+
+def _is_sealed(plan: wire.Train) -> bool:
+    return mode_named(plan.mode, RefusedError).sealed
 
 
 def check_plan(plan: wire.Train) -> Mode:
     mode = mode_named(plan.mode, RefusedError)
     if plan.cipher not in mode.ciphers:
         raise RefusedError(f"the cipher of the mode {mode.name} must be {' or '.join(mode.ciphers)}")
-    if plan.key_bits not in limits.KEY_SIZES:
+    if plan.cipher == "paillier" and plan.key_bits not in limits.KEY_SIZES:
         raise RefusedError(f"the key must have {' or '.join(map(str, limits.KEY_SIZES))} bits")
     if not (
         2 <= plan.max_bin <= limits.MAX_BINS
@@ -53,9 +62,8 @@ def check_plan(plan: wire.Train) -> Mode:
     return mode
 
 
-def ask_features(link: Link, plan: wire.Train, key: PublicKey) -> wire.Features:
-    """The active party's side: send the run's public key, and learn the sizes of the peer's features."""
-    link.tell(wire.Begin(public_key=key.to_bytes()))
+def receive_features(link: Link, plan: wire.Train) -> wire.Features:
+    """The active party's side: the sizes of the peer's features."""
     told = link.expect(wire.Features)
     if [feature.alias for feature in told.features] != list(plan.aliases) or not all(
         2 <= feature.bins <= limits.MAX_BINS + 1 and feature.implied_bin < feature.bins
@@ -77,18 +85,18 @@ def tell_features(
     lookup: LookupTable,
     aliases: Sequence[str],
     reasons: Mapping[str, str],
-    implied_bins: Sequence[int],
     snapshot: str,
+    **facts: Sequence[Any],
 ) -> None:
-    """The passive party's side. `reasons` are the published texts, by column."""
+    """The passive party's side. `reasons` are by column, and `facts` are further fields by feature."""
     features = [
         wire.Features.Feature(
             alias=alias,
             reason=reasons.get(feature.name),
             bins=feature.bins,
             categorical=feature.categorical,
-            implied_bin=implied,
+            **{name: values[at] for name, values in facts.items()},
         )
-        for alias, feature, implied in zip(aliases, lookup.features, implied_bins, strict=True)
+        for at, (alias, feature) in enumerate(zip(aliases, lookup.features, strict=True))
     ]
     link.tell(wire.Features(features=features, snapshot=snapshot))

@@ -80,7 +80,8 @@ class Session:
     """For one thread at a time. After an error it is of no more use."""
 
     def __init__(self, model: Model, connection: Connection) -> None:
-        links, join, forest = connection.links, model.join, model.forest
+        forest = model.clear_forest("online scoring")
+        links, join = connection.links, model.join
         connection.propose(
             [wire.Score(align=each, run=model.part.run) for each in connection.align_requests(1, join)]
         )
@@ -116,7 +117,7 @@ class Session:
     def _predict(self, queries: Sequence[Query]) -> list[Answer]:
         if not queries:
             return []
-        forest = self._model.forest
+        forest = self._model.clear_forest("online scoring")
         local = LocalFeatures(0, self._model.lookup, np.array([query.bins for query in queries]).T, threads=1)
         base = np.array([query.base_margin for query in queries])
         margins, credits = explain(forest, [local, *self._routers], len(queries), base)

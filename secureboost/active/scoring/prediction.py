@@ -19,6 +19,7 @@ from secureboost.active.scoring.checks import column_faults, match_faults, refus
 from secureboost.arrays import Bools, Float64s, Int64s, UInt16s
 from secureboost.boosting.baseline import Rate
 from secureboost.boosting.binning import stability_index
+from secureboost.boosting.forest import Forest
 from secureboost.boosting.local import LocalFeatures
 from secureboost.boosting.metrics import chosen_classes, evaluate
 from secureboost.boosting.predictor import explain, predict_margins
@@ -30,9 +31,12 @@ from secureboost.party.folder import PartyFolder
 from secureboost.protocol.alignment import Alignment
 from secureboost.protocol.binned_rows import bin_rows
 from secureboost.protocol.messages import for_each
-from secureboost.protocol.modes import mode_named
+from secureboost.protocol.modes import Mode, mode_named
 from secureboost.protocol.routing import PeerRouter
 from secureboost.protocol.scoring import age_seconds, ask_drift
+from secureboost.protocol.sealed import seal, shuffled_rows, tell_all
+from secureboost.sealed.forest import SealedForest
+from secureboost.sealed.predictor import SealedPredictor
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
@@ -117,9 +121,23 @@ class Batch:
     observer: Observer
     base_margin: Float64s | None = None
 
+    @property
+    def mode(self) -> Mode:
+        """The mode that trained a model is no reason to show peers the paths of new rows."""
+        model = self.model
+        mode = mode_named(self.options.mode or ("sealed" if model.sealed else "blind"))
+        if mode.sealed != model.sealed and model.part.peers:
+            raise InputError(
+                f"{model} was trained in the mode {model.part.options['mode']}, so it cannot predict in the "
+                f"mode {mode.name}. Leave --mode out."
+            )
+        return mode
+
     def predict(self, *, contributions: bool = False, drift: bool = False) -> Prediction:
         model, table = self.model, self.table
         check_prediction_options(self.options)
+        if contributions:
+            model.clear_forest("explaining its scores")
         model.check_join(self.options.join or model.join)
         batch = replace(
             self, peers=peers_of(model, self.peers), base_margin=_base_margin(model, table, self.base_margin)
@@ -142,10 +160,10 @@ class Batch:
 
 def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: bool) -> Prediction:
     model, table, started = batch.model, batch.table, time.perf_counter()
-    forest, mode = model.forest, mode_named(batch.options.mode)
+    mode = batch.mode
     join = batch.options.join or model.join
     with connect(batch.folder, batch.peers) as connection:
-        links, requests = connection.links, connection.align_requests(table.rows, join)
+        links, requests = connection.links, connection.align_requests(table.rows, join, mode.sealed)
         terms = partial(
             wire.Predict,
             run=model.part.run,
@@ -162,17 +180,13 @@ def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: boo
         local = LocalFeatures(0, model.lookup, bin_rows(table, rows, model.lookup), threads=1)
         held = _held(batch, alignment)
         _check_baseline(batch, local.binned, held)
-        routers = for_each(
-            links,
-            lambda peer: PeerRouter(
-                links[peer], mode, alignment.present[peer], forest.missing_left(peer + 1)
-            ),
-        )
         base = None if batch.base_margin is None else batch.base_margin[rows]
-        if contributions:
-            margins, credits = explain(forest, [local, *routers], len(rows), base)
+        if isinstance(model.forest, SealedForest):
+            margins, credits = _sealed_margins(model.forest, local, links, alignment, base), None
         else:
-            margins, credits = predict_margins(forest, [local, *routers], len(rows), base), None
+            margins, credits = _routed_margins(
+                model.forest, mode, local, links, alignment, base, contributions
+            )
         indexes = _drift(model, local, links, alignment) if drift else None
     return Prediction(
         model,
@@ -188,6 +202,39 @@ def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: boo
         time.perf_counter() - aligned,
         connection.bytes_on_wire,
     )
+
+
+def _routed_margins(
+    forest: Forest,
+    mode: Mode,
+    local: LocalFeatures,
+    links: Sequence[Link],
+    alignment: Alignment,
+    base: Float64s | None,
+    contributions: bool,
+) -> tuple[Float64s, Float64s | None]:
+    peers = for_each(
+        links,
+        lambda peer: PeerRouter(links[peer], mode, alignment.present[peer], forest.missing_left(peer + 1)),
+    )
+    if contributions:
+        return explain(forest, [local, *peers], len(alignment.rows), base)
+    return predict_margins(forest, [local, *peers], len(alignment.rows), base), None
+
+
+def _sealed_margins(
+    forest: SealedForest,
+    local: LocalFeatures,
+    links: Sequence[Link],
+    alignment: Alignment,
+    base: Float64s | None,
+) -> Float64s:
+    order = shuffled_rows(alignment)
+    predictor = SealedPredictor(seal(links, alignment, order), forest.trees, forest.outputs)
+    tell_all(links, wire.Infer())
+    sums = predictor.predict([LocalFeatures(0, local.table, local.binned[:, order], threads=1)], len(order))
+    assert sums is not None
+    return (forest.base_margin if base is None else base) + forest.tree_scale * sums[np.argsort(order)]
 
 
 def _held(batch: Batch, alignment: Alignment) -> dict[str, Bools]:

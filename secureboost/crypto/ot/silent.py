@@ -1,0 +1,169 @@
+"""Random correlated OTs for under five bits each: the semi-honest protocol of Yang et al., "Ferret" (2020).
+
+The sender gets a block q and the receiver `q ^ r * delta`, for a random bit r. The lowest bit of q is 0 and
+that of delta is 1, so r is the lowest bit of the receiver's block.
+
+Each batch stretches a few OTs kept from the last one, and the first batch a few from SoftSpokenOT. Some of
+them puncture trees (Guo et al., "Half-Tree", 2023), whose leaves are OTs in which just one r a tree is 1.
+The others are multiplied by a public sparse matrix and added to the leaves. The bits r are then a sample of
+learning parity with regular noise (LPN), and look random to the sender.
+"""
+
+import os
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from secureboost.arrays import Int64s, UInt16s, UInt64s
+from secureboost.compiled import compiled
+from secureboost.crypto.channel import Channel, sized
+from secureboost.crypto.ot.hashing import TweakableHash
+from secureboost.crypto.ot.pads import CORRECTION_BYTES, PadReceiver, PadSender, random_choices
+from secureboost.crypto.symmetric import BLOCK_BYTES, key_stream
+
+# emp-ot uses this dimension and length with 918 trees, for 128 bits. Twice the noise leaves a margin
+# against the algebraic attacks found since.
+DIMENSION = 1 << 15
+TREES = 1836
+DEPTH = 8
+LENGTH = TREES << DEPTH
+ROW_WEIGHT = 10
+
+_KEPT = DIMENSION + TREES * DEPTH
+_MATRIX_ROWS = 2048
+_ALL_BUT_LOWEST = np.uint64(2**64 - 2)
+
+
+class _Pool:
+    """Hands out each OT once, with a number for its tweak that no other hash of this direction has."""
+
+    def __init__(self, keys: bytes, kept: UInt64s) -> None:
+        self.hash = TweakableHash(keys[:BLOCK_BYTES])
+        self._matrix = key_stream(keys[BLOCK_BYTES:], bytes(BLOCK_BYTES))
+        self._kept = kept
+        self._ready = np.empty((0, 2), np.uint64)
+        self._next_number = 0
+
+    def take(self, count: int) -> tuple[UInt64s, int]:
+        """Blocks as (count, 2), and the first of their numbers."""
+        parts = []
+        missing = count
+        while missing > len(self._ready):
+            parts.append(self._ready)
+            missing -= len(self._ready)
+            self._refill()
+        parts.append(self._ready[:missing])
+        self._ready = self._ready[missing:]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts), self._numbers(count)
+
+    def _numbers(self, count: int) -> int:
+        first, self._next_number = self._next_number, self._next_number + count
+        return first
+
+    def _leaves(self, keys: UInt64s) -> tuple[UInt64s, Int64s]:
+        """From OTs (depth, trees, 2) to leaves (leaves, trees, 2), and the flat places whose r is 1."""
+        raise NotImplementedError
+
+    def _grow(self, nodes: UInt64s, level: int) -> UInt64s:
+        """Replace each node by its right child, and append the left. Return the XOR of a tree's left ones."""
+        parents, left = nodes[: 1 << level], nodes[1 << level : 2 << level]
+        inputs, sums = parents.reshape(-1, 2), np.zeros_like(nodes[0])
+        self.hash(inputs, self._numbers(len(inputs)), range(1), out=left)
+        _add_left_children(left.reshape(len(left), -1), parents.reshape(len(left), -1), sums.reshape(-1))
+        return sums
+
+    def _refill(self) -> None:
+        leaves, noise = self._leaves(self._kept[DIMENSION:].reshape(DEPTH, TREES, 2))
+        blocks = leaves.reshape(LENGTH, 2)
+        columns = np.empty(_MATRIX_ROWS * ROW_WEIGHT, np.uint16)
+        zeros, column_bytes = bytes(columns.nbytes), columns.data.cast("B")
+        for start in range(0, LENGTH, _MATRIX_ROWS):
+            self._matrix.update_into(zeros, column_bytes)
+            _add_products(columns, self._kept, blocks[start : start + _MATRIX_ROWS])
+        blocks[noise, 0] ^= np.uint64(1)
+        self._kept, self._ready = blocks[:_KEPT].copy(), blocks[_KEPT:]
+
+
+class SilentSender(_Pool):
+    def __init__(self, channel: Channel) -> None:
+        extension = PadSender(channel)
+        # The receiver chooses the matrix, since it is the receiver's bits that a bad one would give away.
+        message = sized(channel.receive(), 2 * BLOCK_BYTES + _KEPT * CORRECTION_BYTES, "first batch of OTs")
+        zero, one = extension.correlated(message[2 * BLOCK_BYTES :].view(np.uint32))
+        self.delta: UInt64s = zero[0] ^ one[0]
+        self.delta[0] |= 1
+        zero[:, 0] &= _ALL_BUT_LOWEST
+        super().__init__(message[: 2 * BLOCK_BYTES].tobytes(), zero)
+        self._channel = channel
+
+    def _leaves(self, keys: UInt64s) -> tuple[UInt64s, Int64s]:
+        """The root is delta. A node's children are its hash, and the XOR of the two."""
+        nodes = np.empty((1 << DEPTH, TREES, 2), np.uint64)
+        nodes[0] = self.delta
+        hints = keys.copy()
+        for level in range(DEPTH):
+            hints[level] ^= self._grow(nodes, level)
+        self._channel.send(hints.tobytes())
+        return nodes, np.empty(0, np.int64)
+
+
+class SilentReceiver(_Pool):
+    def __init__(self, channel: Channel) -> None:
+        keys, choices = os.urandom(2 * BLOCK_BYTES), random_choices(_KEPT)
+        corrections, blocks = PadReceiver(channel).correlated(choices)
+        channel.send(keys + corrections)
+        blocks[:, 0] = blocks[:, 0] & _ALL_BUT_LOWEST | choices
+        super().__init__(keys, blocks)
+        self._channel = channel
+
+    def _leaves(self, keys: UInt64s) -> tuple[UInt64s, Int64s]:
+        """Each level is the sender's, but for one node a tree, which differs from it by delta."""
+        hints = (
+            sized(self._channel.receive(), keys.nbytes, "batch of OTs").view(np.uint64).reshape(keys.shape)
+        )
+        nodes = np.empty((1 << DEPTH, TREES, 2), np.uint64)
+        nodes[0] = 0
+        trees, punctured = np.arange(TREES), np.zeros(TREES, np.int64)
+        for level in range(DEPTH):
+            correction = hints[level] ^ keys[level] ^ self._grow(nodes, level)
+            nodes[punctured, trees] ^= correction
+            nodes[punctured + (1 << level), trees] ^= correction
+            # A choice of 1 has put delta into the left child.
+            punctured += (keys[level, :, 0] & 1).astype(np.int64) << level
+        return nodes, punctured * TREES + trees
+
+
+@compiled
+def _add_left_children(left: UInt64s, parents: UInt64s, sums: UInt64s) -> None:
+    for node in range(len(left)):
+        for word in range(len(sums)):
+            parents[node, word] ^= left[node, word]
+            sums[word] ^= left[node, word]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _add_block(typing_context: Any, target: Any, row: Any, source: Any, line: Any) -> Any:
+    """`target[row] ^= source[line]` in one vector instruction. From two words, LLVM would make two loads."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = ir.VectorType(ir.IntType(64), 2).as_pointer()
+        arrays = [context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 2)]
+        to, added = (
+            builder.gep(builder.bitcast(array.data, pointer), [index])
+            for array, index in zip(arrays, values[1::2], strict=True)
+        )
+        builder.store(builder.xor(builder.load(to, align=8), builder.load(added, align=8)), to, align=8)
+
+    return types.void(target, types.int64, source, types.int64), generate
+
+
+@compiled
+def _add_products(columns: UInt16s, secret: UInt64s, leaves: UInt64s) -> None:
+    for row in range(len(leaves)):
+        leaves[row, 0] &= _ALL_BUT_LOWEST
+    for row in range(len(leaves)):
+        for entry in range(ROW_WEIGHT):
+            _add_block(leaves, row, secret, columns[ROW_WEIGHT * row + entry] & DIMENSION - 1)
