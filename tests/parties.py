@@ -5,7 +5,7 @@ import io
 import json
 import subprocess
 import sys
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +13,12 @@ import pandas as pd
 
 from secureboost.api.simulation import address_of, serving
 from secureboost.cli import make_app
-from secureboost.options import Compute, TrainingOptions
+from secureboost.options import Compute
 from secureboost.party.folder import PartyFolder
 from secureboost.passive.service import PassiveService
 
 OPEN_TERMS = ("disclosure_limit=1e9", "max_depth=12", 'modes=["blind","classic","rl"]', "allow_apart=true")
 _APP = make_app()
-_TRAINING_FLAGS = tuple(
-    f"--{field.name.replace('_', '-')}="
-    for field in fields(TrainingOptions)
-    if not field.name.endswith(("features", "drop", "constraints"))
-)
 
 
 @dataclass
@@ -36,25 +31,16 @@ class Output:
         return json.loads(self.stdout.splitlines()[-1])
 
 
-def _words(arguments):
-    """A test's `--option=value` for training takes the place of the one that its fixture gave before it."""
-    words = list(map(str, arguments))
-    last = {word.partition("=")[0]: at for at, word in enumerate(words) if word.startswith(_TRAINING_FLAGS)}
-    return [
-        word for at, word in enumerate(words) if "=" not in word or last.get(word.partition("=")[0], at) == at
-    ]
-
-
 def cli(*arguments):
     """Run a command in this process, which is quick. A failure is raised as the product's own error."""
     stdout, stderr = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
-        _APP(_words(arguments), standalone_mode=False)
+        _APP([str(argument) for argument in arguments], standalone_mode=False)
     return Output(stdout.getvalue(), stderr.getvalue())
 
 
 def command_line(*arguments):
-    return [sys.executable, "-m", "secureboost", *_words(arguments)]
+    return [sys.executable, "-m", "secureboost", *map(str, arguments)]
 
 
 def cli_process(*arguments, **options):

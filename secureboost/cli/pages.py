@@ -8,7 +8,7 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from secureboost.boosting.options import BoostingOptions
 from secureboost.errors import InputError
-from secureboost.options import Compute, ScoreScale
+from secureboost.options import Compute, ScoreScale, TrainingOptions
 
 VERBS = {
     "Try it on one machine": ("demo", "simulate", "audit"),
@@ -48,13 +48,17 @@ def _write(formatter: Any, sections: Mapping[str, Iterable[tuple[str, str] | Non
 
 
 class _OneValueEach:
-    """Typer would take the last of an option's values, and drop the others in silence."""
+    """Typer would take the last of an option's values, and drop the others in silence.
+
+    That stays so for the training options, which scripts override by appending them.
+    """
 
     def parse_args(self: Any, ctx: Any, args: list[str]) -> list[str]:
         single = [
             each
             for each in self.params
-            if isinstance(each, TyperOption) and not (each.multiple or each.is_flag)
+            if isinstance(each, TyperOption)
+            and not (each.multiple or each.is_flag or each.name in _names(TrainingOptions))
         ]
         parser = self.make_parser(ctx)
         for each in single:

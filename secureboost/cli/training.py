@@ -25,7 +25,7 @@ from secureboost.errors import InputError
 from secureboost.options import ExampleOptions, ScreenOptions, TrainingOptions
 
 if TYPE_CHECKING:
-    from secureboost.active.training.run import CostEstimate
+    from secureboost.active.training.proposal import CostEstimate
 
 DryRun = Annotated[bool, Option("--dry-run", help="Show the cost at each peer, and reveal no id.")]
 
