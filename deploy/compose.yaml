@@ -1,7 +1,8 @@
 # A bank trains a credit model with a telecom and a shop, on made-up customers. See docs/deployment.md.
 #
 # Each party has three volumes: its folder with its key (NAME), its tables (NAME-data), and its certificate
-# (NAME-public). Only the last is ever mounted by another party, and then read-only.
+# (NAME-public). Only the last is ever mounted by another party, and then read-only. The telecom and the shop
+# never talk to each other, but each trusts the other's certificate and agrees to compute beside it.
 name: secureboost
 
 x-container: &container
@@ -13,17 +14,27 @@ x-container: &container
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+x-key: &key
+  <<: *container
+  network_mode: none
+  command:
+    - |
+      test -e party/party.toml || secureboost init party --name "$$NAME"
+      cp party/identity.pem "public/$$NAME/"
+
 x-passive: &passive
   <<: *container
   depends_on:
     tables: {condition: service_completed_successfully}
     bank-key: {condition: service_completed_successfully}
+    telco-key: {condition: service_completed_successfully}
+    shop-key: {condition: service_completed_successfully}
   command:
     - |
-      test -e party/party.toml || secureboost init party --name "$$NAME"
-      cp party/identity.pem "public/$$NAME/"
       secureboost trust party public/bank/identity.pem
-      secureboost share party customers "data/$$NAME/$$NAME.csv" --id customer --with bank --publish-names
+      secureboost trust party "public/$$BESIDE/identity.pem"
+      secureboost share party customers "data/$$NAME/$$NAME.csv" --id customer --with bank \
+        --beside "$$BESIDE" --publish-names --set 'modes=["sealed"]'
       exec secureboost serve party --listen "$$LISTEN"
   healthcheck:
     test: [CMD-SHELL, secureboost health party --address "$$ITSELF"]
@@ -60,34 +71,44 @@ services:
         for name in bank telco shop; do mv "$$made/data/$$name"*.csv "data/$$name/"; done
 
   bank-key:
-    <<: *container
-    network_mode: none
+    <<: *key
+    environment: {NAME: bank}
     volumes:
       - bank:/work/party
       - bank-public:/work/public/bank
-    command:
-      - |
-        test -e party/party.toml || secureboost init party --name bank
-        cp party/identity.pem public/bank/
+
+  telco-key:
+    <<: *key
+    environment: {NAME: telco}
+    volumes:
+      - telco:/work/party
+      - telco-public:/work/public/telco
+
+  shop-key:
+    <<: *key
+    environment: {NAME: shop}
+    volumes:
+      - shop:/work/party
+      - shop-public:/work/public/shop
 
   telco:
     <<: *passive
-    environment: {<<: *addresses, NAME: telco}
+    environment: {<<: *addresses, NAME: telco, BESIDE: shop}
     networks: [bank-telco]
     volumes:
       - telco:/work/party
       - telco-data:/work/data/telco:ro
-      - telco-public:/work/public/telco
+      - shop-public:/work/public/shop:ro
       - bank-public:/work/public/bank:ro
 
   shop:
     <<: *passive
-    environment: {<<: *addresses, NAME: shop}
+    environment: {<<: *addresses, NAME: shop, BESIDE: telco}
     networks: [bank-shop]
     volumes:
       - shop:/work/party
       - shop-data:/work/data/shop:ro
-      - shop-public:/work/public/shop
+      - telco-public:/work/public/telco:ro
       - bank-public:/work/public/bank:ro
 
   train:
@@ -101,13 +122,13 @@ services:
       TREES: "25"
     command:
       - |
-        # A second run would spend more than the peers' disclosure limits have left.
+        # Every run counts against the peers' yearly quotas, so a restart trains nothing.
         if test -e party/models/credit/1.json; then exit 0; fi
         secureboost trust party public/telco/identity.pem --address "$$TELCO"
         secureboost trust party public/shop/identity.pem --address "$$SHOP"
         train="secureboost train party data/bank/bank.csv --id customer --label default --n-estimators $$TREES"
         $$train --model alone
-        $$train --model credit --peer telco:customers --peer shop:customers
+        $$train --model credit --peer telco:customers --peer shop:customers --mode sealed
 
   predict:
     <<: *active

@@ -196,4 +196,7 @@ def _conversation(steps: Steps, target: Target, peer: PeerData) -> Iterator[Find
             yield spoken()
         raise
     yield spoken()
-    yield steps.passed(f"{peer.dataset} has {len(offer.columns):,} columns to {' and '.join(offer.purposes)}")
+    purposes, modes = " and ".join(offer.purposes), " or ".join(offer.modes)
+    yield steps.passed(
+        f"{peer.dataset} has {len(offer.columns):,} columns to {purposes}, in the mode {modes}"
+    )

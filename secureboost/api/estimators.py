@@ -15,6 +15,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from secureboost.active.labels import check_event, event_pair, order_classes, refuse_strays
+from secureboost.active.models.importance import Importance, importance, scaled_gains
 from secureboost.active.models.lease import Lease, save_as
 from secureboost.active.models.model import Model
 from secureboost.active.models.scorecard import check_points, own_curves, to_points
@@ -128,9 +129,9 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
     def drift(self, X: Any, *, base_margin: Any = None) -> evaluation.Drift:
         return evaluation.drift(self._batch(X, base_margin))
 
-    def importance(self, by: str = "feature") -> list[explanation.Importance]:
+    def importance(self, by: str = "feature") -> list[Importance]:
         check_choice("by", by, ("feature", "party"))
-        return explanation.importance(self._model, self.federation.party.name)[by]
+        return importance(self._model, self.federation.party.name)[by]
 
     def curves(self, **scale: float) -> list[CurvePoint]:
         """An additive model's curves for this party's features."""
@@ -149,10 +150,8 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_importances_(self) -> Float64s:
-        """For `feature_names_`, and as in XGBoost: the mean gain of a split, scaled to sum to 1."""
-        totals = self._model.clear_forest("its importance").importance()
-        gains = totals.gain / np.maximum(totals.splits, 1)
-        return np.asarray(gains / (gains.sum() or 1))
+        """For `feature_names_`, and summing to 1: XGBoost's "total_gain" if sealed, else its "gain"."""
+        return scaled_gains(self._model)
 
     @property
     def best_iteration(self) -> int:

@@ -114,7 +114,15 @@ class Demo:
 
 
 def run_demo(out: Path, observer: Observer) -> Demo:
-    options = TrainingOptions(objective="binary:logistic", validation_fraction=0.15, retry_seconds=0)
+    options = TrainingOptions(
+        mode="sealed",
+        objective="binary:logistic",
+        n_estimators=8,
+        learning_rate=0.5,
+        max_bin=16,
+        validation_fraction=0.15,
+        retry_seconds=0,
+    )
     observer.say("A bank, a telecom and a shop train a model on made-up customers, each in its own process.")
     with start_parties(out, _PEERS, options.without_cluster()) as parties:
         files = write_demo_files(out / "data")

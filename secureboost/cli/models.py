@@ -127,11 +127,15 @@ def handover_command(
     from secureboost.passive.holdings import hand_over
 
     check_json_output(out)
-    hand_over(PartyFolder.open(folder), peer, model, out)
-    say(
-        f"{out} holds your column names, bin edges, categories and splits. Nothing has been sent. "
-        f"Once {peer} has it, revoking the model cannot stop its use."
-    )
+    handed = hand_over(PartyFolder.open(folder), peer, model, out)
+    say(f"{out} holds your column names, bin edges, categories and splits.")
+    if handed.trees is not None:
+        say(
+            f"It also holds your secret shares. With the file of every passive party, {peer} can read each "
+            "node's weight, cover and gain, and so work out much about your columns from the scores that it "
+            "has of people."
+        )
+    say(f"Nothing has been sent. Once {peer} has it, revoking the model cannot stop its use.")
 
 
 def export_command(

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from secureboost.active.connection import parse_peers
+from secureboost.active.models.importance import importance
 from secureboost.active.models.model import Model
 from secureboost.active.models.store import ModelStore
 from secureboost.active.scoring.evaluation import Evaluation
-from secureboost.active.scoring.explanation import importance
 from secureboost.active.scoring.prediction import Batch, Prediction
 from secureboost.cli.arguments import ScoringArguments
 from secureboost.cli.output import Terminal, metrics_text, records, records_text, table_text
@@ -83,10 +83,12 @@ def model_summary(model: Model, own_name: str) -> tuple[dict[str, Any], str]:
         if value is not None
     ]
     blocks = [table_text(["model", str(model)], listed[1:]), metrics_text(part.metrics)]
-    blocks += [table_text([by, *rows[0]._fields[1:]], rows) for by, rows in reversed(ranked.items())]
+    for by, rows in reversed(ranked.items()):
+        cells = [["unknown" if cell is None else cell for cell in row] for row in rows]
+        blocks.append(table_text([by, *rows[0]._fields[1:]], cells))
     details = {"options": part.options, "metrics": part.metrics, "history": part.history}
-    by = {"importance": {by: records(rows) for by, rows in ranked.items()}}
-    return facts | details | by, "\n\n".join(blocks)
+    ranks = {"importance": {by: records(rows) for by, rows in ranked.items()}}
+    return facts | details | ranks, "\n\n".join(blocks)
 
 
 def evaluation_facts(result: Evaluation) -> dict[str, Any]:

@@ -61,14 +61,17 @@ def column_use(folder: PartyFolder, peer: str, model: str) -> list[ColumnUse]:
     ]
 
 
-def hand_over(folder: PartyFolder, peer: str, model: str, out: Path) -> None:
-    """Write column names, bin edges, categories and records. The rows in each bin stay behind."""
+def hand_over(folder: PartyFolder, peer: str, model: str, out: Path) -> HandedPart:
+    """Write column names, bin edges, categories, records and secret shares. Each bin's count stays behind."""
     part = _one_part(folder, peer, model)
     features = [replace(feature, counts=(0,) * feature.bins) for feature in part.lookup.features]
     lookup = part.lookup.model_copy(update={"features": features})
     check_output(out, record_kind("a part that was handed over", HandedPart))
-    write_output(out, encode_record(HandedPart(run=part.run, snapshot=part.snapshot, lookup=lookup)))
+    trees = part.sealed.trees if part.sealed else None
+    handed = HandedPart(run=part.run, snapshot=part.snapshot, lookup=lookup, trees=trees)
+    write_output(out, encode_record(handed))
     folder.log("handover", peer=peer, model=part.model, run=part.run)
+    return handed
 
 
 def handed_curves(folder: PartyFolder, file: Path) -> list[CurvePoint]:

@@ -108,7 +108,9 @@ class PartStore:
             yield from part.lookup.features
 
     def check(self) -> int:
-        """Read every draft and part, and count the parts."""
+        """Read every draft, round and part, and count the parts."""
+        for path in self._folder.glob("*.rounds/*.json"):
+            read_record(path, StoredRound)
         for path in self._folder.glob("*.npz"):
             read_archive(path, PassivePart)
         return len([read_record(path, PassivePart) for path in self._folder.glob("*.json")])

@@ -9,6 +9,7 @@ from secureboost.arrays import Float64s
 from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.curves import Step
 from secureboost.boosting.lookup import StoredLookup
+from secureboost.sealed.tree import SealedTree
 from secureboost.storage import Versioned
 
 
@@ -18,6 +19,8 @@ class HandedPart(Versioned):
     run: str
     snapshot: str
     lookup: StoredLookup
+    # Only of a sealed model: the party's secret shares.
+    trees: list[SealedTree] | None = None
 
 
 class CurveScale(NamedTuple):

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from secureboost.active.models.importance import by_feature
 from secureboost.active.models.model import Costs, Model
+from secureboost.boosting.forest import Forest
 from secureboost.protocol.training import equations_a_row, planned_sums
 from secureboost.report.charts import Chart, Series, axis, chart, round_axis
 from secureboost.report.features import Bar
@@ -12,7 +14,7 @@ from secureboost.transport import federation_pb2 as wire
 
 
 class Exchange(NamedTuple):
-    """What passed between the active party and one peer."""
+    """What passed between the active party and one peer. Of a sealed model, `records` counts its splits."""
 
     party: int
     name: str
@@ -63,8 +65,13 @@ def round_times(costs: Costs) -> Chart | None:
 
 
 def exchanges(model: Model) -> list[Exchange]:
-    forest, part = model.clear_forest("a report"), model.part
-    records, splits = forest.record_counts(len(part.peers) + 1), forest.importance().splits
+    forest, part = model.forest, model.part
+    parties = len(part.peers) + 1
+    if isinstance(forest, Forest):
+        records = forest.record_counts(parties)
+    else:
+        records = [sum(tree.party.count(party) for tree in forest.trees) for party in range(parties)]
+    used = np.array([row.gain > 0 for row in by_feature(model)])
     owners, sums = np.array([feature.party for feature in forest.features]), _sums_of_a_bin(model)
     return [
         Exchange(
@@ -72,7 +79,7 @@ def exchanges(model: Model) -> list[Exchange]:
             peer.name,
             peer.rows,
             len(peer.aliases),
-            int(np.count_nonzero(splits[owners == party])),
+            int(np.count_nonzero(used[owners == party])),
             records[party],
             equations_a_row(sums, peer.rows),
         )

@@ -13,6 +13,7 @@ from secureboost.active.observer import Observer
 from secureboost.active.scoring.prediction import Batch, Prediction, measure
 from secureboost.arrays import Bools, Float64s
 from secureboost.boosting.curves import is_additive
+from secureboost.boosting.forest import Forest
 from secureboost.data import Table
 from secureboost.errors import InputError
 from secureboost.options import PredictionOptions
@@ -58,7 +59,9 @@ def evidence_of(folder: PartyFolder, table: Table, joint: Prediction, mode: str)
 
 
 def has_curves(model: Model) -> bool:
-    return model.part.options["ensemble"] == "additive" and is_additive(model.clear_forest("a report"))
+    """Whether the active party can read curves from its own part."""
+    forest = model.forest
+    return model.part.options["ensemble"] == "additive" and isinstance(forest, Forest) and is_additive(forest)
 
 
 def _compare(

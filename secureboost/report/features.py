@@ -1,10 +1,10 @@
 """What each party and feature contributes: importance, and an additive model's curves."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from secureboost.active.models.importance import by_feature, by_party
 from secureboost.active.models.model import Model
 from secureboost.arrays import Float64s
 from secureboost.boosting.binning import FeatureBins
@@ -37,12 +37,9 @@ class Levels(NamedTuple):
     note: str
 
 
-def importance_by_party(model: Model, parties: Sequence[str]) -> list[Bar]:
-    owners = [feature.party for feature in model.forest.features]
-    fractions = np.bincount(owners, _gain_fractions(model), len(parties))
-    return [
-        Bar(name, party, fractions[party], f"{fractions[party]:.1%}") for party, name in enumerate(parties)
-    ]
+def importance_by_party(model: Model, own_name: str) -> list[Bar]:
+    rows = by_party(model, own_name)
+    return [Bar(row.name, party, row.share, f"{row.share:.1%}") for party, row in enumerate(rows)]
 
 
 def importance_by_feature(model: Model) -> list[Bar]:
@@ -53,14 +50,13 @@ def importance_by_feature(model: Model) -> list[Bar]:
 
 
 def _gain_fractions(model: Model) -> Float64s:
-    gain = model.clear_forest("a report").importance().gain
-    return gain / (gain.sum() or 1.0)
+    return np.array([row.share for row in by_feature(model)])
 
 
 def _by_importance(model: Model) -> list[int]:
     """The features that some tree splits on."""
-    importance = model.clear_forest("a report").importance()
-    return [int(at) for at in np.argsort(-importance.gain, kind="stable") if importance.splits[at]]
+    fractions = _gain_fractions(model)
+    return [int(at) for at in np.argsort(-fractions, kind="stable") if fractions[at]]
 
 
 def curves(model: Model, evidence: Evidence | None) -> tuple[list[Chart | Levels], int]:
@@ -69,10 +65,8 @@ def curves(model: Model, evidence: Evidence | None) -> tuple[list[Chart | Levels
     A peer's values and thresholds are its own. Of its features the active party knows only what each scored
     row was credited with, so without scored rows they have no curve.
     """
-    forest, own = (
-        model.clear_forest("a report"),
-        dict(enumerate(party_curves(model.clear_forest("a report"), 0, model.lookup))),
-    )
+    forest = model.clear_forest("a report of its curves")
+    own = dict(enumerate(party_curves(forest, 0, model.lookup)))
     credits = evidence.joint.contributions if evidence else None
     used = {(at, tree.output) for tree in forest.trees if (at := int(tree.feature[0])) >= 0}
     known = [

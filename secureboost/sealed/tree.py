@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validato
 
 from secureboost import limits
 from secureboost.arrays import Int64s
+from secureboost.boosting.lookup import Record
 from secureboost.crypto.mpc import WORD_BITS, Arithmetic, Shared
 
 Share = Annotated[int, Field(ge=0, lt=1 << 64)]
@@ -57,12 +58,28 @@ class SealedTree(BaseModel):
         unrecorded = {party for party, record in zip(self.party, self.record, strict=True) if record < 0}
         if recorded & unrecorded:
             raise ValueError("a party must have a record for each of its splits, and a leaf has none")
-        depth, node = 0, len(self.party) - 1
-        while node:
-            depth, node = depth + 1, splits[(node - 1) // 2]
-        if depth > limits.MAX_DEPTH:
+        if self.depths()[-1] > limits.MAX_DEPTH:
             raise ValueError("a tree is too deep")
         return self
+
+    def depths(self) -> list[int]:
+        depths = [0]
+        for node, party in enumerate(self.party):
+            if party >= 0:
+                depths += [depths[node] + 1] * 2
+        return depths
+
+
+def is_part_of(party: int, trees: Sequence[SealedTree], records: Sequence[Record]) -> bool:
+    """Whether these are that party's trees: its splits, and no others, use its records, each at its own level."""
+    found = [
+        (record, number, depth)
+        for number, tree in enumerate(trees)
+        for owner, record, depth in zip(tree.party, tree.record, tree.depths(), strict=True)
+        if owner == party
+    ]
+    listed = [(number, record.tree, record.depth) for number, record in enumerate(records)]
+    return sorted(set(found)) == listed and np.count_nonzero(joined(trees, "record") >= 0) == len(found)
 
 
 def record_count(trees: Sequence[SealedTree], party: int) -> int:

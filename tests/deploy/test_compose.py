@@ -20,7 +20,10 @@ FILE = ROOT / "deploy" / "compose.yaml"
 SERVICES = yaml.safe_load(FILE.read_text())["services"]
 DOCKERFILE = (ROOT / "deploy" / "Dockerfile").read_text()
 TREES = 2
-PARTIES = {"bank": ["bank-key", "train", "predict", "report"], "telco": ["telco"], "shop": ["shop"]}
+PARTIES = {
+    "bank": ["bank-key", "train", "predict", "report"],
+    **{name: [f"{name}-key", name] for name in ("telco", "shop")},
+}
 
 
 def mounts(service):
@@ -109,11 +112,11 @@ def test_the_services_train_predict_and_report(volumes):
     assert all(text in page for text in ("credit@1", "bank alone: AUC", "telco.", "shop."))
 
 
-def test_the_default_policy_allows_all_the_trees_and_a_second_start_trains_none(volumes):
+def test_the_model_is_sealed_and_a_second_start_trains_none(volumes):
     assert [path.name for path in (volumes / "bank" / "models" / "credit").glob("*.json")] == ["1.json"]
     (grant,) = cli("policy", volumes / "telco", "--json").json["grants"]
-    whole_run = grant["spent"]["disclosure_limit"] * int(SERVICES["train"]["environment"]["TREES"]) / TREES
-    assert 0 < whole_run <= grant["terms"]["disclosure_limit"]
+    assert (grant["terms"]["modes"], grant["terms"]["beside"]) == (["sealed"], ["shop"])
+    assert grant["spent"]["disclosure_limit"] == 0
 
 
 def test_keys_and_tables_stay_in_their_owners_volumes(volumes):

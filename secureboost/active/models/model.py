@@ -13,6 +13,7 @@ from secureboost.boosting.lookup import LookupTable, StoredLookup
 from secureboost.errors import InputError
 from secureboost.party.config import Name
 from secureboost.sealed.forest import SealedForest, StoredSealedForest
+from secureboost.sealed.tree import is_part_of
 from secureboost.storage import StrictModel, Versioned, decode_record, encode_record
 
 AnyForest = Forest | SealedForest
@@ -91,6 +92,10 @@ class ActivePart(Versioned):
             raise ValueError("the trees' features are not the parties'")
         if load_forest(self.forest).own_records() != len(self.lookup.records):
             raise ValueError("the trees and the lookup table have different records")
+        if isinstance(forest := self.forest, StoredSealedForest) and not (
+            len(forest.gains) == len(forest.features) and is_part_of(0, forest.trees, self.lookup.records)
+        ):
+            raise ValueError("the trees do not fit their gains or the lookup table")
         if len(self.class_names) != self.forest.classes:
             raise ValueError("the class names do not fit the trees")
         if [bins.categorical for bins in self.score_bins] not in ([], [False] * len(self.forest.base_margin)):

@@ -1,11 +1,9 @@
 """Why a model predicts what it does: importance overall, and contributions and reasons for each row."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from secureboost.active.models.model import Model
 from secureboost.active.scoring.prediction import Batch, Prediction, prediction_columns
 from secureboost.arrays import Float64s, Int64s
 from secureboost.boosting.metrics import chosen_classes
@@ -13,38 +11,6 @@ from secureboost.columns import TextColumn
 from secureboost.errors import InputError
 
 MAX_REASONS = 100
-
-
-class Importance(NamedTuple):
-    """Totals over a feature's splits, or a party's. `share` is of all gain."""
-
-    name: str
-    share: float
-    gain: float
-    cover: float
-    splits: int
-
-
-def importance(model: Model, own_name: str) -> dict[str, list[Importance]]:
-    """By "feature" and by "party", the most gain first."""
-    features, totals = model.forest.features, model.clear_forest("its importance").importance()
-    owners, parties = (
-        [each.party for each in features],
-        [own_name, *(peer.name for peer in model.part.peers)],
-    )
-
-    def ranked(names: list[str], totals: list[Float64s]) -> list[Importance]:
-        whole = totals[0].sum() or 1
-        rows = [
-            Importance(name, float(gain / whole), float(gain), float(cover), int(splits))
-            for name, gain, cover, splits in zip(names, *totals, strict=True)
-        ]
-        return sorted(rows, key=lambda row: -row.gain)
-
-    return {
-        "feature": ranked([each.name for each in features], [each.astype(np.float64) for each in totals]),
-        "party": ranked(parties, [np.bincount(owners, each, len(parties)).astype(float) for each in totals]),
-    }
 
 
 @dataclass(frozen=True)
