@@ -90,7 +90,7 @@ def test_the_shares_of_a_rounded_sum_are_fresh(pair):
 def test_a_removed_mask_is_detected(pair, monkeypatch, name, mask):
     if mask == "pads":
         offered_pads, chosen_pads = link.Offered.pads, link.Chosen.pads
-        monkeypatch.setattr(link.Offered, "pads", lambda *args: [pads * 0 for pads in offered_pads(*args)])
+        monkeypatch.setattr(link.Offered, "pads", lambda *args: offered_pads(*args) * 0)
         monkeypatch.setattr(link.Chosen, "pads", lambda *args: chosen_pads(*args) * 0)
     else:
         draw = link.Link.draw
@@ -111,7 +111,7 @@ def test_no_pad_is_made_twice(monkeypatch):
 
     def recorded(self, words):
         both = pads_of(self, words)
-        pads.extend(side.ravel() for side in both)
+        pads.append(both.flatten())
         return both
 
     def program(mpc):
@@ -134,7 +134,7 @@ def test_no_tweak_is_used_twice(monkeypatch):
     used = {}
     call = TweakableHash.__call__
 
-    def recorded(self, inputs, number, places, offset=None, out=None):
+    def recorded(self, inputs, number, places, offset, out):
         if offset is None and len(inputs):
             used.setdefault(self, []).append((range(number, number + len(inputs)), places))
         return call(self, inputs, number, places, offset, out)
@@ -184,7 +184,8 @@ def test_the_hash_is_the_published_one():
         return int.from_bytes(encrypt(value.to_bytes(16, "little")), "little")
 
     for rows, places in ((2500, range(4, 5)), (1100, range(2, 4)), (2, range(3000))):
-        outputs = TweakableHash(key)(inputs[:rows], 77, places, offset)
+        outputs = np.empty((rows, 2 * len(places)), np.uint64)
+        TweakableHash(key)(inputs[:rows], 77, places, offset, outputs)
         for row in (0, rows - 1):
             inner = permute(int.from_bytes((inputs[row] ^ offset).tobytes(), "little"))
             blocks = [permute(inner ^ (77 + row) ^ place << 64) ^ inner for place in places]

@@ -3,7 +3,8 @@
 Every size follows from shapes and widths, which both know, so no message carries a length or a type.
 """
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,52 +13,72 @@ from numpy.typing import NDArray
 from secureboost.arrays import UInt8s, UInt64s
 from secureboost.crypto.channel import Channel, sized
 from secureboost.crypto.mpc.words import LIMB, Shape, Words
-from secureboost.crypto.ot.silent import SilentReceiver, SilentSender
+from secureboost.crypto.ot.silent import Pool, SilentReceiver, SilentSender
 
 MESSAGE_BYTES = 1 << 22
 # Messages sent before the peer's first is read. With those that refill OTs, they must fit the channel.
 _WINDOW = 4
+_LOWEST = np.uint8(1)
 
 
-@dataclass
-class Offered:
+class _Transfers:
+    """OTs whose pads are as long as is asked for. No word of a pad is handed out twice."""
+
+    def __init__(self, pool: Pool, count: int, space: "_Space") -> None:
+        self.blocks, self._number = pool.take(count)
+        self._hash, self._space, self._used = pool.hash, space, 0
+
+    def _next_pads(self, words: int, offsets: Sequence[UInt64s | None]) -> UInt64s:
+        places = range(self._used, self._used + -(-words // 2))
+        self._used = places.stop
+        pads = self._space.array((len(offsets), len(self.blocks), 2 * len(places)))
+        for side, offset in enumerate(offsets):
+            self._hash(self.blocks, self._number, places, offset, pads[side])
+        return pads
+
+
+class Offered(_Transfers):
     """OTs that this party sends. `flips` is None until the receiver's have arrived."""
 
-    pool: SilentSender
-    blocks: UInt64s
-    number: int
-    flips: UInt8s | None = None
-    used: int = 0
-
-    def pads(self, words: int) -> tuple[UInt64s, UInt64s]:
-        """At least `words` new words of the pads of random choices 0 and 1."""
-        places = range(self.used, self.used + -(-words // 2))
-        self.used = places.stop
-        zero = self.pool.hash(self.blocks, self.number, places)
-        return zero, self.pool.hash(self.blocks, self.number, places, self.pool.delta)
-
-
-@dataclass
-class Chosen:
-    """OTs that this party receives. Sending `flips` turns random choices into real ones (Beaver, 1995)."""
-
-    pool: SilentReceiver
-    blocks: UInt64s
-    number: int
-    randoms: UInt8s
-    flips: UInt8s
-    used: int = 0
+    def __init__(self, pool: SilentSender, count: int, space: "_Space") -> None:
+        super().__init__(pool, count, space)
+        self._offsets = None, pool.delta
+        self.flips: UInt8s | None = None
 
     def pads(self, words: int) -> UInt64s:
-        places = range(self.used, self.used + -(-words // 2))
-        self.used = places.stop
-        return self.pool.hash(self.blocks, self.number, places)
+        """At least `words` new words for random choices 0 and 1, good until the link's next such call."""
+        return self._next_pads(words, self._offsets)
+
+
+class Chosen(_Transfers):
+    """OTs that this party receives. Sending `flips` turns random choices into real ones (Beaver, 1995)."""
+
+    def __init__(self, pool: SilentReceiver, choices: NDArray[Any], space: "_Space") -> None:
+        super().__init__(pool, choices.size, space)
+        self.randoms: UInt8s = self.blocks.view(np.uint8)[:, 0] & _LOWEST
+        self.flips: UInt8s = self.randoms ^ choices.reshape(-1)
+
+    def pads(self, words: int) -> UInt64s:
+        return np.asarray(self._next_pads(words, [None])[0])
+
+
+class _Space:
+    """Memory that is used again, since faulting fresh pages in costs as much as hashing them."""
+
+    def __init__(self) -> None:
+        self._words = np.empty(0, np.uint64)
+
+    def array(self, shape: Shape) -> UInt64s:
+        size = math.prod(shape)
+        if size > len(self._words):
+            self._words = np.empty(size, np.uint64)
+        return self._words[:size].reshape(shape)
 
 
 class Link:
     def __init__(self, channel: Channel, leads: bool) -> None:
         self.leads = leads
-        self._channel = channel
+        self._channel, self._spaces = channel, (_Space(), _Space())
         if leads:
             self._sender, self._receiver = SilentSender(channel), SilentReceiver(channel)
         else:
@@ -65,10 +86,10 @@ class Link:
 
     def draw(self, offers: int, choices: NDArray[Any]) -> tuple[Offered, Chosen]:
         """New OTs each way. The peer draws the same with the roles swapped."""
-        offered = Offered(self._sender, *self._sender.take(offers))
-        blocks, number = self._receiver.take(choices.size)
-        randoms = blocks.view(np.uint8)[:, 0] & np.uint8(1)
-        return offered, Chosen(self._receiver, blocks, number, randoms, randoms ^ choices.reshape(-1))
+        # The sender's side comes first, since it never waits and the receiver's may.
+        return Offered(self._sender, offers, self._spaces[0]), Chosen(
+            self._receiver, choices, self._spaces[1]
+        )
 
     def swap(self, offered: Offered, chosen: Chosen, message: NDArray[Any], size: int) -> "Reply":
         """Send a message, and with it the flips if these OTs are new. The peer's has `size` bytes."""
@@ -89,6 +110,7 @@ class Link:
     def receive(self, size: int, unsent: list[bytes]) -> UInt8s:
         """The array has room after the message for a stream's spare word."""
         received = np.empty(size + 16 - size % 8, np.uint8)
+        received[size:] = 0
         for start in range(0, size, MESSAGE_BYTES):
             length = min(MESSAGE_BYTES, size - start)
             received[start : start + length] = sized(self._channel.receive(), length, "arithmetic message")
@@ -103,7 +125,7 @@ class Link:
 
     def receive_words(self, shape: Shape, width: int, sent: bytes = b"") -> Words:
         size = -(-width // 8)
-        count = int(np.prod(shape))
+        count = math.prod(shape)
         padded = np.zeros((count, 8 if width <= LIMB else 16), np.uint8)
         padded[:, :size] = self.exchange(sent, count * size)[: count * size].reshape(count, size)
         return Words(*padded.view(np.uint64).T).reshape(*shape)

@@ -13,9 +13,9 @@ from secureboost.crypto.mpc import kernels
 from secureboost.crypto.mpc.link import Chosen, Link, Offered
 from secureboost.crypto.mpc.words import LIMB
 
-# A batch takes at most this many OTs and words of pad each way. More would save flights but leave the cache.
-BATCH_TRANSFERS = 1 << 17
-BATCH_WORDS = 1 << 19
+# A batch takes at most this many OTs and words of pad each way. That bounds memory, at some 100 MB.
+BATCH_TRANSFERS = 1 << 19
+BATCH_WORDS = 1 << 21
 
 _NOTHING = np.empty(0, np.uint8)
 _WEIGHTS = (1 << np.arange(8)[:, None]).astype(np.uint8)

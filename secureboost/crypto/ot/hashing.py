@@ -21,21 +21,15 @@ class TweakableHash:
         self._allocate(_TILE)
 
     def __call__(
-        self,
-        inputs: UInt64s,
-        number: int,
-        places: range,
-        offset: UInt64s | None = None,
-        out: UInt64s | None = None,
-    ) -> UInt64s:
-        """Those blocks of the hash of each `inputs[i] ^ offset`, with number `number + i`, as (n, words)."""
+        self, inputs: UInt64s, number: int, places: range, offset: UInt64s | None, out: UInt64s
+    ) -> None:
+        """Write to `out` those blocks of the hash of each `inputs[i] ^ offset`, with number `number + i`."""
         count = len(places)
         if count > self._capacity:
             self._allocate(count)
         inner, tweaked, outer = self._arrays
         inner_bytes, tweaked_bytes, outer_bytes = self._bytes
-        words = inputs.reshape(-1)
-        outputs = np.empty(2 * count * len(inputs), np.uint64) if out is None else out.reshape(-1)
+        words, outputs = inputs.reshape(-1), out.reshape(-1)
         step = max(1, _TILE // count)
         for start in range(0, len(inputs), step):
             size = min(step, len(inputs) - start)
@@ -48,7 +42,6 @@ class TweakableHash:
             _add_tweaks(inner, size, number + start, places.start, count, tweaked)
             self._encrypt(tweaked_bytes[: size * count * BLOCK_BYTES], outer_bytes)
             _feed_forward(inner, outer, count, outputs[2 * count * start : 2 * count * (start + size)])
-        return outputs.reshape(len(inputs), 2 * count)
 
     def _allocate(self, capacity: int) -> None:
         # The library wants room for one block more than it writes.

@@ -10,6 +10,7 @@ learning parity with regular noise (LPN), and look random to the sender.
 """
 
 import os
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -33,16 +34,14 @@ LENGTH = TREES << DEPTH
 ROW_WEIGHT = 10
 
 _KEPT = DIMENSION + TREES * DEPTH
-_MATRIX_ROWS = 2048
 _ALL_BUT_LOWEST = np.uint64(2**64 - 2)
 
 
-class _Pool:
+class Pool:
     """Hands out each OT once, with a number for its tweak that no other hash of this direction has."""
 
-    def __init__(self, keys: bytes, kept: UInt64s) -> None:
-        self.hash = TweakableHash(keys[:BLOCK_BYTES])
-        self._matrix = key_stream(keys[BLOCK_BYTES:], bytes(BLOCK_BYTES))
+    def __init__(self, key: bytes, kept: UInt64s) -> None:
+        self.hash = TweakableHash(key)
         self._kept = kept
         self._ready = np.empty((0, 2), np.uint64)
         self._next_number = 0
@@ -71,32 +70,27 @@ class _Pool:
         """Replace each node by its right child, and append the left. Return the XOR of a tree's left ones."""
         parents, left = nodes[: 1 << level], nodes[1 << level : 2 << level]
         inputs, sums = parents.reshape(-1, 2), np.zeros_like(nodes[0])
-        self.hash(inputs, self._numbers(len(inputs)), range(1), out=left)
+        self.hash(inputs, self._numbers(len(inputs)), range(1), None, left)
         _add_left_children(left.reshape(len(left), -1), parents.reshape(len(left), -1), sums.reshape(-1))
         return sums
 
     def _refill(self) -> None:
         leaves, noise = self._leaves(self._kept[DIMENSION:].reshape(DEPTH, TREES, 2))
         blocks = leaves.reshape(LENGTH, 2)
-        columns = np.empty(_MATRIX_ROWS * ROW_WEIGHT, np.uint16)
-        zeros, column_bytes = bytes(columns.nbytes), columns.data.cast("B")
-        for start in range(0, LENGTH, _MATRIX_ROWS):
-            self._matrix.update_into(zeros, column_bytes)
-            _add_products(columns, self._kept, blocks[start : start + _MATRIX_ROWS])
+        _add_products(_matrix(), self._kept, blocks)
         blocks[noise, 0] ^= np.uint64(1)
         self._kept, self._ready = blocks[:_KEPT].copy(), blocks[_KEPT:]
 
 
-class SilentSender(_Pool):
+class SilentSender(Pool):
     def __init__(self, channel: Channel) -> None:
         extension = PadSender(channel)
-        # The receiver chooses the matrix, since it is the receiver's bits that a bad one would give away.
-        message = sized(channel.receive(), 2 * BLOCK_BYTES + _KEPT * CORRECTION_BYTES, "first batch of OTs")
-        zero, one = extension.correlated(message[2 * BLOCK_BYTES :].view(np.uint32))
+        message = sized(channel.receive(), BLOCK_BYTES + _KEPT * CORRECTION_BYTES, "first batch of OTs")
+        zero, one = extension.correlated(message[BLOCK_BYTES:].view(np.uint32))
         self.delta: UInt64s = zero[0] ^ one[0]
         self.delta[0] |= 1
         zero[:, 0] &= _ALL_BUT_LOWEST
-        super().__init__(message[: 2 * BLOCK_BYTES].tobytes(), zero)
+        super().__init__(message[:BLOCK_BYTES].tobytes(), zero)
         self._channel = channel
 
     def _leaves(self, keys: UInt64s) -> tuple[UInt64s, Int64s]:
@@ -110,13 +104,13 @@ class SilentSender(_Pool):
         return nodes, np.empty(0, np.int64)
 
 
-class SilentReceiver(_Pool):
+class SilentReceiver(Pool):
     def __init__(self, channel: Channel) -> None:
-        keys, choices = os.urandom(2 * BLOCK_BYTES), random_choices(_KEPT)
+        key, choices = os.urandom(BLOCK_BYTES), random_choices(_KEPT)
         corrections, blocks = PadReceiver(channel).correlated(choices)
-        channel.send(keys + corrections)
+        channel.send(key + corrections)
         blocks[:, 0] = blocks[:, 0] & _ALL_BUT_LOWEST | choices
-        super().__init__(keys, blocks)
+        super().__init__(key, blocks)
         self._channel = channel
 
     def _leaves(self, keys: UInt64s) -> tuple[UInt64s, Int64s]:
@@ -134,6 +128,13 @@ class SilentReceiver(_Pool):
             # A choice of 1 has put delta into the left child.
             punctured += (keys[level, :, 0] & 1).astype(np.int64) << level
         return nodes, punctured * TREES + trees
+
+
+@cache
+def _matrix() -> UInt16s:
+    """The places of each row's ones, row after row. The seed is public, and plainly not chosen to be weak."""
+    stream = key_stream(b"SecureBoost: LPN", bytes(BLOCK_BYTES)).update(bytes(2 * LENGTH * ROW_WEIGHT))
+    return np.frombuffer(stream, "<u2")
 
 
 @compiled
@@ -162,8 +163,11 @@ def _add_block(typing_context: Any, target: Any, row: Any, source: Any, line: An
 
 @compiled
 def _add_products(columns: UInt16s, secret: UInt64s, leaves: UInt64s) -> None:
-    for row in range(len(leaves)):
-        leaves[row, 0] &= _ALL_BUT_LOWEST
-    for row in range(len(leaves)):
-        for entry in range(ROW_WEIGHT):
-            _add_block(leaves, row, secret, columns[ROW_WEIGHT * row + entry] & DIMENSION - 1)
+    for start in range(0, LENGTH, TREES):
+        # A pass of its own, since a block loads slowly just after half of it was stored.
+        for row in range(start, start + TREES):
+            leaves[row, 0] &= _ALL_BUT_LOWEST
+        for row in range(start, start + TREES):
+            for entry in range(ROW_WEIGHT):
+                at = np.uint64(ROW_WEIGHT * row + entry)
+                _add_block(leaves, row, secret, columns[at] & DIMENSION - 1)
