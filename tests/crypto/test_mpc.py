@@ -136,9 +136,9 @@ def test_comparisons(pair, data, bits, other):
 
     def program(mpc):
         u, v = x.on(mpc)[:, None], y.on(mpc)
-        return [mpc.is_negative(u), mpc.less(u, v), mpc.equal(u, v), mpc.equal(u, a.T), mpc.less(a.T, u)]
+        return [mpc.is_negative(u), mpc.less(u, v), *mpc.compare(u, v), mpc.equal(u, a.T), mpc.less(a.T, u)]
 
-    assert pair.values(program) == plain(a < 0, a < b, a == b, a == a.T, a > a.T)
+    assert pair.values(program) == plain(a < 0, a < b, a < b, a == b, a == a.T, a > a.T)
 
 
 @pytest.mark.parametrize("bits", [1, 2, 4, 6])
@@ -148,10 +148,10 @@ def test_every_value_and_every_share_of_a_small_width(pair, bits):
     def program(mpc):
         x = share(mpc, values, bits, second)
         same = [mpc.extend(x, 70), mpc.truncate(x, bits - 1), mpc.square(x), mpc.multiply(x, x[::-1])]
-        return [*same, mpc.is_negative(x), mpc.equal(x, 0)]
+        return [*same, mpc.is_negative(x), *mpc.compare(x, 0)]
 
     assert pair.values(program) == plain(
-        values, values >> bits - 1, values**2, values**2, values < 0, values == 0
+        values, values >> bits - 1, values**2, values**2, values < 0, values < 0, values == 0
     )
 
 

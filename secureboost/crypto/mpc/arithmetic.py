@@ -170,9 +170,14 @@ class Arithmetic:
         difference, width = self._difference(x, y)
         return self._bits(self._pair.top_bit(difference.reshape(-1), width), difference.shape)
 
-    def equal(self, x: Shared | Integers, y: Shared | Integers) -> Bits:
+    def compare(self, x: Shared | Integers, y: Shared | Integers) -> tuple[Bits, Bits]:
+        """`x < y` and `x == y`, for the cost of one of them."""
         difference, width = self._difference(x, y)
-        return self._bits(self._pair.is_zero(difference.reshape(-1), width - 1), difference.shape)
+        less, equal = self._pair.sign(difference.reshape(-1), width)
+        return self._bits(less, difference.shape), self._bits(equal, difference.shape)
+
+    def equal(self, x: Shared | Integers, y: Shared | Integers) -> Bits:
+        return self.compare(x, y)[1]
 
     def both(self, first: Bits, second: Bits) -> Bits:
         shape = np.broadcast_shapes(first.shape, second.shape)

@@ -39,8 +39,8 @@ class Primitives(Protocol):
     def top_bit(self, x: Words, width: int) -> Bools:
         """Needs no spare bit."""
 
-    def is_zero(self, x: Words, width: int) -> Bools:
-        """Needs no spare bit."""
+    def sign(self, x: Words, width: int) -> tuple[Bools, Bools]:
+        """Whether `x` is negative and whether it is zero, where its size is below 2**(width - 1)."""
 
     def to_bits(self, x: Words, count: int) -> Bools:
         """The low bits, as (n, count)."""

@@ -40,8 +40,8 @@ class ClearPrimitives:
     def top_bit(self, x: Words, width: int) -> Bools:
         return x.bit(width - 1)
 
-    def is_zero(self, x: Words, width: int) -> Bools:
-        return np.asarray((x.low if x.high is None else x.low | x.high) == 0)
+    def sign(self, x: Words, width: int) -> tuple[Bools, Bools]:
+        return x.bit(width - 1), np.asarray((x.low if x.high is None else x.low | x.high) == 0)
 
     def to_bits(self, x: Words, count: int) -> Bools:
         return np.asarray(x.digits(count) == 1)

@@ -75,8 +75,11 @@ class Pair:
     def top_bit(self, x: Words, width: int) -> Bools:
         return x.bit(width - 1) ^ self._carries(x, width - 1)[0] if width > 1 else x.bit(0)
 
-    def is_zero(self, x: Words, width: int) -> Bools:
-        return self._carries(x - self._constant(1, x.capacity), width)[1]
+    def sign(self, x: Words, width: int) -> tuple[Bools, Bools]:
+        # One less than zero is all ones, and one less than anything not positive has its top bit set.
+        less_one = x - self._constant(1, x.capacity)
+        carries, is_zero = self._carries(less_one, width - 1)
+        return less_one.bit(width - 1) ^ carries ^ is_zero, is_zero
 
     def both(self, first: Bools, second: Bools) -> Bools:
         lines = second.view(np.uint8)[:, None]
@@ -122,9 +125,7 @@ class Pair:
     def to_bits(self, x: Words, count: int) -> Bools:
         """A parallel-prefix adder on the two shares."""
         own = x.digits(count)
-        lower = own[:, :-1]
-        makes = self._joint_product(lower.ravel() == 1, 1).bit(0).reshape(lower.shape)
-        spans = lower << 1 | makes
+        spans: UInt8s = np.left_shift(own[:, :-1], 1, dtype=np.uint8) | self._makes_carry(own[:, :-1])
         for upper, before in prefix_steps(count - 1):
             spans[:, upper] = self._join_spans(spans[:, before], spans[:, upper])
         bits = own == 1
@@ -152,17 +153,26 @@ class Pair:
         count = max(1, (size - 1).bit_length())
         if len(index) << count <= _FEW_ENTRIES:
             entries = np.arange(1 << count, dtype=np.uint64) * self._link.leads
-            equal = self.is_zero(Words((index[:, None] - entries).ravel()), count)
+            equal = self.sign(Words((index[:, None] - entries).ravel()), count + 1)[1]
             return np.packbits(equal.reshape(len(index), 1 << count), axis=1, bitorder="little")
-        bits = self.to_bits(Words(index), count).view(np.uint8).T.copy()
-        lines = (bits[0] << 1 | bits[0] ^ self._link.leads)[:, None]
+        own = Words(index).digits(count).T.copy()
+        makes = self._makes_carry(own[: max(1, count - 1)])
+        lines, carry = (own[0] << 1 | own[0] ^ self._link.leads)[:, None], makes[0]
         for place in range(1, count):
-            upper = transfers.bit_products(self._link, bits[place], lines, min(8, 1 << place))
+            # The adder's next carry needs this bit times the XOR of the shares' bits, on the same OTs.
+            carried = np.concatenate([lines, own[place, :, None]], 1)
+            products = transfers.bit_products(self._link, own[place] ^ carry, carried, min(8, 1 << place))
+            upper = products[:, :-1]
             if 1 << place < 8:
                 lines = lines ^ upper | upper << (1 << place)
             else:
                 lines = np.concatenate([lines ^ upper, upper], 1)
+            if place + 1 < count:
+                carry = makes[place] ^ own[place] ^ products[:, -1] & 1
         return np.asarray(lines)
+
+    def _makes_carry(self, own: UInt8s) -> UInt8s:
+        return self._joint_product(own.ravel() == 1, 1).bit(0).reshape(own.shape).view(np.uint8)
 
     def _carries(self, x: Words, width: int) -> tuple[Bools, Bools]:
         """Whether adding the low `width` bits of the two shares carries, and whether it gives all ones."""
@@ -178,7 +188,9 @@ class Pair:
 
     def _join_spans(self, lower: UInt8s, upper: UInt8s) -> UInt8s:
         """Bit 0 says whether a span of bits makes a carry, and bit 1 whether it passes one on."""
-        passed = transfers.bit_products(self._link, (upper >> 1).ravel(), lower.reshape(-1, 1), 2)
+        passed = transfers.bit_products(
+            self._link, (upper > 1).view(np.uint8).ravel(), lower.reshape(-1, 1), 2
+        )
         return np.asarray(passed.reshape(lower.shape) ^ upper & 1)
 
     def _joint_product(self, bits: Bools, width: int) -> Words:

@@ -77,17 +77,16 @@ def carry(
 
 def bit_products(link: Link, choices: UInt8s, lines: UInt8s, bits: int) -> UInt8s:
     """XOR shares of shared bits (n,) times shared lines of bytes (n, size), of which the low `bits` count."""
-    size, weights = lines.shape[1], _WEIGHTS[:bits]
+    size = lines.shape[1]
     words, shares = -(-size // 8), np.empty_like(lines)
     for rows in batches(len(lines), 1, words):
         own = lines[rows]
         offered, chosen = link.draw(len(own), choices[rows])
         zero, one = (pads.view(np.uint8)[:, :size].copy() for pads in offered.pads(words))
-        message = np.packbits((own ^ zero ^ one).reshape(-1) & weights)
+        message = _pack_low_bits((own ^ zero ^ one).reshape(-1), bits)
         reply = link.swap(offered, chosen, message, len(message))
         pads = chosen.pads(words).view(np.uint8)[:, :size]
-        planes = np.unpackbits(reply.wait().view(np.uint8), count=bits * own.size).reshape(bits, -1)
-        offers = np.bitwise_or.reduce(planes * weights).reshape(own.shape)
+        offers = _unpack_low_bits(reply.wait().view(np.uint8), own.size, bits).reshape(own.shape)
         assert offered.flips is not None
         kept = own * (offered.flips ^ choices[rows])[:, None]
         shares[rows] = pads ^ offers * chosen.randoms[:, None] ^ zero ^ kept
@@ -123,6 +122,17 @@ def batches(rows: int, transfers: int, words: int) -> Iterator[slice]:
     most = max(1, min(BATCH_TRANSFERS // transfers, BATCH_WORDS // words))
     count = -(-rows // most)
     return (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
+
+
+def _pack_low_bits(values: UInt8s, bits: int) -> UInt8s:
+    return values if bits == 8 else np.packbits(values & _WEIGHTS[:bits])
+
+
+def _unpack_low_bits(message: UInt8s, count: int, bits: int) -> UInt8s:
+    if bits == 8:
+        return message[:count]
+    planes = np.unpackbits(message, count=bits * count).reshape(bits, count)
+    return np.asarray(np.bitwise_or.reduce(planes * _WEIGHTS[:bits]))
 
 
 def _pad_words(widths: Sequence[int]) -> int:
