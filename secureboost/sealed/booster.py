@@ -28,6 +28,7 @@ class SealedBooster:
 
     `own` holds the features of the parties that this process plays. The run goes on from `trees`: the rows'
     margins are predicted from them, exactly, and records that they do not use leave the lookup tables.
+    After any error, start again with a new booster on a new connection.
     """
 
     def __init__(

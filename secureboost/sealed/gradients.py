@@ -34,7 +34,8 @@ def take_gradients(mpc: Arithmetic, inputs: PrivateInputs, fit: Fit, number: int
     bits, unit = plan.widths.sum, 1.0
     if plan.weighted:
         for_lambda = inputs.rules.penalties.reg_lambda / loss.h_unit / largest_lambda(plan.rows)
-        unit = _power_above(max(weights.sum() / _most_weight(plan.rows), for_lambda))
+        # By all training rows and not the sample, since theirs is the mean that `DivergenceCheck` bounds.
+        unit = _power_above(max(inputs.train_weights.sum() / _most_weight(plan.rows), for_lambda))
     integers = fixed(weights / unit)[:, None, None]
     if plan.weighted:
         value_bits = FRACTION + row_bits(plan.rows) + 1
@@ -73,9 +74,7 @@ class DivergenceCheck:
     """Stops a run before a sum of gradients could outgrow its width. It opens that one bit."""
 
     def __init__(self, mpc: Arithmetic, inputs: PrivateInputs) -> None:
-        train = inputs.targets.train
-        weights = inputs.row_weights(train, inputs.targets.among(train)[1])
-        self._mpc, self._rows = mpc, RowSets(mpc, weights[None], inputs.plan.weighted)
+        self._mpc, self._rows = mpc, RowSets(mpc, inputs.train_weights[None], inputs.plan.weighted)
 
     def check(self, sizes: RowValues) -> None:
         total = self._rows.sums(sizes.values)[0]

@@ -96,7 +96,7 @@ class Grower:
                 break
             children, splits = self._tell_owners(level.owners[parents], choice, parents, histograms, keys)
             level.records[:, parents] = self._record(first_tree, depth, level, parents, splits)
-            if self._interactions:
+            if self._interactions and depth + 1 < self._plan.max_depth:
                 self._interactions.descend(parents, choice.carried["position"][parents])
             vectors, histograms, hessians = self._descend(depth, level, children, vectors, histograms)
             flat = Nodes(*(array.reshape(*array.shape[:-2], 2 * len(parents)) for array in children.arrays))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from pydantic import ValidationError
@@ -64,9 +65,13 @@ class PrivateInputs:
 
     def sample_weights(self, number: int) -> Float64s:
         """Each row's weight in round `number`, which is 0 if it is held out or not drawn."""
-        return self.row_weights(*sample_rows(self.objective.options, self.targets, self._streams(number)[1]))
+        return self._row_weights(*sample_rows(self.objective.options, self.targets, self._streams(number)[1]))
 
-    def row_weights(self, rows: Bools, weights: Float64s | None) -> Float64s:
+    @cached_property
+    def train_weights(self) -> Float64s:
+        return self._row_weights(self.targets.train, self.targets.among(self.targets.train)[1])
+
+    def _row_weights(self, rows: Bools, weights: Float64s | None) -> Float64s:
         """From some rows and their sample weights, return every row's weight in the loss."""
         weights = self.objective.row_weights(self.targets.labels[rows], weights)
         spread = np.zeros(len(rows))

@@ -12,13 +12,16 @@ from functools import cache, cached_property
 import numpy as np
 
 from secureboost.arrays import Int64s
-from secureboost.crypto.mpc import WORD_BITS, Arithmetic, Bits, Shared, stack
+from secureboost.crypto.mpc import WORD_BITS, Arithmetic, Bits, Shared, concatenate, stack
+from secureboost.crypto.mpc.shared import Array
 from secureboost.sealed.fixed import clamp, fixed, normalise, rounded
 from secureboost.sealed.widths import FRACTION
 
 # Chebyshev's nodes, stretched so that a piece is exact where it begins: a margin of 0 gives just 1/2.
 _NODES = 0.0, 0.464, 0.928
 _GUARD_BITS = 2
+# Values read at once, which bounds memory.
+BATCH_VALUES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,21 @@ class Table:
         return self.read(mpc, x).values
 
     def read(self, mpc: Arithmetic, x: Shared) -> Reading:
+        flat = x.reshape(-1)
+        parts = [self._read(mpc, flat[at : at + BATCH_VALUES]) for at in range(0, x.size or 1, BATCH_VALUES)]
+
+        def joined(arrays: list[Array]) -> Array:
+            return concatenate(arrays, -1).reshape(*arrays[0].shape[:-1], *x.shape)
+
+        beyond = [part.beyond for part in parts if part.beyond is not None]
+        return Reading(
+            joined([part.values for part in parts]),
+            joined([part.rough for part in parts]),
+            joined([part.argument for part in parts]),
+            joined(beyond) if beyond else None,
+        )
+
+    def _read(self, mpc: Arithmetic, x: Shared) -> Reading:
         shift = self.fraction - self.step
         upper = mpc.truncate(x, shift - self.coarse)
         piece = mpc.truncate(upper, self.coarse)

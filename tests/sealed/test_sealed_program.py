@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from secureboost.crypto.mpc import clear_twin
 from secureboost.errors import InputError, ProtocolError
-from secureboost.sealed import exponentials, grower, importance, losses, predictor, widths
+from secureboost.sealed import exponentials, grower, importance, losses, predictor, tables, widths
 from secureboost.sealed.booster import SealedBooster
 from secureboost.sealed.categories import sorting_network
 from secureboost.sealed.fixed import open_rounded
@@ -128,6 +128,14 @@ def test_a_run_that_diverges_stops_before_it_overflows():
         train(TABLE, labels, objective="count:poisson", max_delta_step=0, learning_rate=1)
 
 
+def test_a_small_sample_that_holds_an_outlier_overflows_nothing():
+    options = {"weights": np.ones(ROWS), "subsample": 0.01, "n_estimators": 1, "objective": "count:poisson"}
+    drawn = prepared(TABLE, np.ones(ROWS), **options).inputs.sample_weights(0).argmax()
+    labels = np.where(np.arange(ROWS) == drawn, 1e5, 1.0)
+    ours, theirs = (trainer(TABLE, labels, **options) for trainer in (train, clear.train))
+    assert_close(ours.margins(TABLE), theirs.margins(TABLE))
+
+
 def test_constant_columns_and_labels_give_single_leaves():
     constant = train(np.ones((ROWS, 6), np.float32), LABELS, 2, n_estimators=1, base_score=0.5)
     assert_close(constant.margins(TABLE), np.full((ROWS, 1), 0.3 * (LABELS - 0.5).sum() / (ROWS / 4 + 1)))
@@ -145,6 +153,7 @@ def test_small_batches_change_nothing(monkeypatch):
     monkeypatch.setattr(predictor, "BATCH_CELLS", 7000)
     monkeypatch.setattr(predictor, "BATCH_NODES", 10)
     monkeypatch.setattr(importance, "BATCH_CELLS", 8)
+    monkeypatch.setattr(tables, "BATCH_VALUES", 500)
     batched = train(TABLE, labels, classes, n_estimators=2)
     assert batched.trees == whole.trees
     assert np.array_equal(batched.margins(TABLE), expected[0]) and np.array_equal(
