@@ -38,12 +38,11 @@ def scaled(mpc: Arithmetic, x: Shared, factor: float) -> Shared:
     return rounded(mpc, wide * fixed(factor, _CONSTANT_FRACTION), _CONSTANT_FRACTION)
 
 
-def clamp(mpc: Arithmetic, x: Shared, low: Shared | int, high: Shared | int) -> tuple[Shared, Bits]:
-    """`x` within the bounds, and whether it reaches the upper one. Its distance from each must fit."""
+def clamp(mpc: Arithmetic, x: Shared, low: Shared | int, high: Shared | int) -> Shared:
+    """`x` within the bounds. Its distance from each must fit its width."""
     room = stack([x - low, -x + high])
-    outside = mpc.is_negative(room - np.arange(2).reshape(2, *[1] * (room.ndim - 1)))
-    excess = mpc.select(outside, room)
-    return x - excess[0] + excess[1], outside[1]
+    excess = mpc.select(mpc.is_negative(room), room)
+    return x - excess[0] + excess[1]
 
 
 def absolute(mpc: Arithmetic, x: Shared) -> tuple[Shared, Bits]:

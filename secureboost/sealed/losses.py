@@ -136,12 +136,11 @@ def logistic(mpc: Arithmetic, margins: Shared, positive: Bools) -> tuple[Shared,
     reading = _LOGISTIC.read(mpc, margins)
 
     def losses() -> RowValues:
-        """log(1 + e**m) - y m, whose first term goes on as a straight line beyond the table."""
+        """log(1 + e**m) - y m, whose first term is m beyond the table."""
         assert reading.beyond is not None
-        straight = mpc.select(reading.beyond, reading.argument - _LOGISTIC.last)
-        straight = straight - where_private(mpc, positive, reading.argument)
+        first = mpc.select(reading.beyond, reading.argument, reading.rough[0])
         return RowValues(
-            mpc.extend(reading.rough[0], straight.bits) + straight, 1 / (ONE << _LOGISTIC.coarse)
+            first - where_private(mpc, positive, reading.argument), 1 / (ONE << _LOGISTIC.coarse)
         )
 
     return reading.values[0], losses
@@ -243,7 +242,7 @@ class Gini(Loss):
             if self.plan.outputs == 1:
                 negatives = private(mpc, ~indicators[:, 0] * ONE, margins.bits)
                 likelihoods = likelihoods * 2 - margins[:, 0] + negatives
-            likelihoods = clamp(mpc, likelihoods, 1, ONE)[0].narrow(FRACTION + 3)
+            likelihoods = clamp(mpc, likelihoods, 1, ONE).narrow(FRACTION + 3)
             return RowValues(_SURPRISES(mpc, octaves(mpc, likelihoods))[0], 1 / ONE)
 
         return Fit(margins, (margins - private(mpc, indicators * ONE, margins.bits))[..., None], losses)

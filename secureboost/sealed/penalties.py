@@ -52,15 +52,13 @@ class SealedPenalties:
 
     def shrink(self, g: Shared) -> Shared:
         """G after the L1 penalty."""
-        return g - clamp(self._mpc, g, -self._reg_alpha, self._reg_alpha)[0] if self._plan.l1 else g
+        return g - clamp(self._mpc, g, -self._reg_alpha, self._reg_alpha) if self._plan.l1 else g
 
     def weight(self, shrunk: Shared, inverse: Shared, bounds: Shared) -> Shared:
         """-G / (H + lambda) within the bounds, from the inverse of that denominator."""
         shift = self.inverse_shift - WEIGHT_FRACTION
         product = self._mpc.multiply(-shrunk, inverse, self._widths.quotient + shift)
-        return clamp(self._mpc, rounded(self._mpc, product, shift), bounds[0], bounds[1])[0].narrow(
-            WEIGHT_BITS
-        )
+        return clamp(self._mpc, rounded(self._mpc, product, shift), bounds[0], bounds[1]).narrow(WEIGHT_BITS)
 
     def leaf(self, g: Shared, h: Shared, inverse: Shared, bounds: Shared) -> tuple[Shared, Shared]:
         """From `g`, (tied, ...), return the weights, and their score as `Penalties.score` has it."""

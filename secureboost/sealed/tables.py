@@ -14,7 +14,7 @@ import numpy as np
 from secureboost.arrays import Int64s
 from secureboost.crypto.mpc import WORD_BITS, Arithmetic, Bits, Shared, concatenate, stack
 from secureboost.crypto.mpc.shared import Array
-from secureboost.sealed.fixed import clamp, fixed, normalise, rounded
+from secureboost.sealed.fixed import fixed, normalise, rounded
 from secureboost.sealed.widths import FRACTION
 
 # Chebyshev's nodes, stretched so that a piece is exact where it begins: a margin of 0 gives just 1/2.
@@ -30,7 +30,7 @@ class Reading:
 
     values: (values, ...), rounded
     rough: (rough values, ...), each right for `argument`, which is the true one less its last bits
-    beyond: if the table saturates, where the argument lies in or beyond its last piece
+    beyond: if the table saturates, where the argument lies beyond its last piece, and `rough` is wrong
     """
 
     values: Shared
@@ -45,8 +45,8 @@ class Table:
 
     Arguments and values have `fraction` bits after the point. The quadratic term is small, so the leading
     `coarse` bits of the place within a piece are enough for it. The last `rough` values are straight lines in
-    those bits, which costs little and is enough for a metric. Beyond its first and last pieces, which are
-    then constant, a table that `saturates` keeps their values; any other must be given arguments in range.
+    those bits, which costs little and is enough for a metric. A table that `saturates` has a power of two of
+    pieces. Its first and last are constant and go on without end. Any other takes only arguments in range.
     """
 
     function: Callable[[Decimal], Sequence[Decimal]]
@@ -57,11 +57,6 @@ class Table:
     saturates: bool
     fraction: int = FRACTION
     rough: int = 0
-
-    @property
-    def last(self) -> int:
-        """Where the last piece begins, as a reading's `argument`."""
-        return (self.first + self.count - 1) << self.fraction - self.step + self.coarse
 
     def __call__(self, mpc: Arithmetic, x: Shared) -> Shared:
         """Return (values, *x.shape)."""
@@ -90,7 +85,10 @@ class Table:
         coarse_place = (upper - (piece << self.coarse)).narrow(self.coarse + 1)
         index, beyond = piece - self.first, None
         if self.saturates:
-            index, beyond = clamp(mpc, index, 0, self.count - 1)
+            index_bits = self.count.bit_length() - 1
+            below, inside = mpc.compare(mpc.truncate(index, index_bits), 0)
+            beyond, bits = ~(below ^ inside), index_bits + 1
+            index = mpc.select(inside, index).narrow(bits) + mpc.to_integer(beyond, bits) * (self.count - 1)
 
         # Horner's rule. Entries are looked up as wide as their products, which spares widening them.
         terms, extra = self._coefficients, shift + self.coarse
@@ -110,14 +108,16 @@ class Table:
     def _coefficients(self) -> list[Int64s]:
         """The three terms, each (values, count). A rough value's two stand where the last two do."""
         places = np.arange(self.first, self.first + self.count) + np.array(_NODES)[:, None]
-        if self.saturates:
-            places[:, 0], places[:, -1] = places[0, 1], places[0, -1]
         with localcontext(Context(prec=19)):
             values = [[self.function(Decimal(x)) for x in node] for node in np.ldexp(places, -self.step)]
-        start, middle, end = np.array(values, np.float64).transpose(0, 2, 1)
+        samples = np.array(values, np.float64).transpose(0, 2, 1)
+        count = samples.shape[1] - self.rough
+        if self.saturates:
+            samples[:, :count, [0, -1]] = samples[0, :count][:, [0, -1]]
+        start, middle, end = samples
         slope = (middle - start) / _NODES[1]
         quadratic = ((end - middle) / (_NODES[2] - _NODES[1]) - slope) / _NODES[2]
-        linear, count = slope - quadratic * _NODES[1], len(start) - self.rough
+        linear = slope - quadratic * _NODES[1]
         # Dropping a place's low bits takes away half a step on average. Rough lines are by least squares.
         second = [(linear + quadratic / (2 << self.coarse))[:count], (start - quadratic / 6)[count:]]
         third = [quadratic[:count], (linear + quadratic)[count:]]
