@@ -20,6 +20,7 @@ from secureboost.crypto.mpc import (
     transfers,
 )
 from tests.crypto.mpc_parties import Federation, share, share_bits
+from tests.manual import blocks
 
 COUNT = 6
 examples = settings(max_examples=40)
@@ -194,6 +195,12 @@ def test_every_entry_of_a_table_in_a_large_batch(pair, size):
     assert pair.values(program) == plain(*(table[index] for table in tables), np.eye(size, dtype=bool)[index])
 
 
+@pytest.mark.parametrize("size", [5, 8, 16, 33])
+def test_a_narrow_table_in_a_large_batch(pair, size):
+    index, table = np.arange(1100) % size, -(np.arange(size) % 3 % 2)
+    assert pair.values(lambda mpc: mpc.lookup(share(mpc, index, 7), [table], [1])) == plain(table[index])
+
+
 def test_bits(pair):
     a, b, first, second = np.array(list(itertools.product([False, True], repeat=4))).T
 
@@ -332,6 +339,15 @@ def test_work_in_many_batches_and_messages_gives_the_same(pair, monkeypatch, sha
     )
 
 
+def test_arrays_without_columns(pair):
+    def program(mpc):
+        x, column = mpc.constant(np.zeros((3, 0), int), 70), mpc.constant(np.zeros((3, 1), int), 9)
+        selected = mpc.select(mpc.is_negative(column), x)
+        return [mpc.multiply(column, x), selected, mpc.switch([0, 1, 1], np.ones(3, bool)).apply(x)]
+
+    assert pair.values(program) == [[[], [], []]] * 3
+
+
 def test_a_large_array_stays_exact_and_its_messages_small(pair):
     a, b = np.random.default_rng(1).integers(-(2**19), 2**19, (2, 6000, 3))
     assert pair.values(lambda mpc: everything(mpc, a, b))[0] == (a * b).tolist()
@@ -375,3 +391,10 @@ def test_a_secret_can_be_neither_branched_on_nor_printed():
     assert "12345" not in repr(x)
     with pytest.raises(TypeError, match="branch"):
         bool(x)
+
+
+def test_the_example_in_the_docs_runs():
+    [example] = blocks("docs/arithmetic.md", "python")
+    names = {}
+    exec(example, names)
+    assert names["mpc"].open(names["product"], None, "test").tolist() == [30, -100]

@@ -30,6 +30,7 @@ OPERATIONS = {
     "select": lambda mpc, x, bit: mpc.select(bit, x, 1),
     "switch": lambda mpc, x, bit: mpc.switch(np.arange(ROWS) % 2, bit.words.bit(0)).apply(x),
     "lookup": lambda mpc, x, bit: mpc.lookup(x, [np.arange(8), -np.arange(8)], [4, 40])[0],
+    "long lookup": lambda mpc, x, bit: mpc.lookup(x, [np.arange(256)], [9])[0],
     "to bits": lambda mpc, x, bit: mpc.to_bits(x),
     "one-hot": lambda mpc, x, bit: mpc.one_hot(x, 8),
 }
@@ -79,6 +80,22 @@ def messages_hide_the_inputs(pair, name):
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_messages_look_random_whatever_the_inputs(pair, name):
     assert messages_hide_the_inputs(pair, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "transfers", "carried", "flights"),
+    [
+        ("extend", 1, 68, 1),
+        ("select", 2, 26, 1),
+        ("and", 2, 2, 1),
+        ("round", 1, 13, 1),
+        ("compare", 16, 104, 4),
+    ],
+)
+def test_an_operation_sends_no_more_than_it_must(pair, name, transfers, carried, flights):
+    received, _ = record(pair, name, 0)
+    assert [len(messages) for messages in received] == [flights, flights]
+    assert 8 * sum(map(len, itertools.chain(*received))) == ROWS * (transfers + carried)
 
 
 def test_the_shares_of_a_rounded_sum_are_fresh(pair):

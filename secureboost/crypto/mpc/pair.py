@@ -133,43 +133,54 @@ class Pair:
         return np.asarray(bits)
 
     def one_hot(self, index: UInt64s, size: int) -> Bools:
-        return np.unpackbits(self._mark(index, size), axis=1, count=size, bitorder="little").view(np.bool_)
+        lines, _ = self._mark(index, _index_bits(size))
+        return np.unpackbits(lines, axis=1, count=size, bitorder="little").view(np.bool_)
 
     def lookup(self, index: UInt64s, tables: Sequence[Words], widths: Sequence[int]) -> list[Words]:
         """The shares of a one-hot line differ in one place, so the sums of the entries that they mark differ
         by the wanted entry or its negative (Wagh, "Pika", 2022). Their counts of marks say which.
         """
-        lines = self._mark(index, tables[0].shape[0])
-        marked = _marked_sums(lines, [table.low for table in tables])
+        [size] = tables[0].shape
+        count = _index_bits(size)
+        # Selecting from a long table's two halves sends less than marking the whole.
+        halved = 1 << count - 1 > sum(widths) and len(index) << count - 1 > _FEW_ENTRIES
+        lines, is_upper = self._mark(index, count - halved)
+        padded = np.zeros((len(tables), 1 << count), np.uint64)
+        padded[:, :size] = [table.low for table in tables]
+        marked = _marked_sums(lines, padded.reshape(len(tables) << halved, -1))
         counts = np.bitwise_count(lines).sum(1, dtype=np.uint8)
         if not self._link.leads:
             marked, counts = -marked, counts + 1
         entries = [Words(column[:, None]) for column in marked.T]
+        if halved:
+            lower, upper = entries[::2], entries[1::2]
+            steps = self.mask(is_upper, [b - a for a, b in zip(lower, upper, strict=True)], widths)
+            entries = [entry + step for entry, step in zip(lower, steps, strict=True)]
         wrong = self.mask(counts & 2 != 0, entries, [width - 1 for width in widths])
         return [(entry - (part << 1))[:, 0] for entry, part in zip(entries, wrong, strict=True)]
 
-    def _mark(self, index: UInt64s, size: int) -> UInt8s:
-        """XOR shares of one-hot lines, packed. Each bit of the index doubles a line's length."""
-        count = max(1, (size - 1).bit_length())
+    def _mark(self, index: UInt64s, count: int) -> tuple[UInt8s, Bools]:
+        """XOR shares of packed one-hot lines for the low `count` bits of an index. Each bit doubles a line.
+
+        Unless the entries are few, the index's next bit comes too.
+        """
         if len(index) << count <= _FEW_ENTRIES:
             entries = np.arange(1 << count, dtype=np.uint64) * self._link.leads
             equal = self.sign(Words((index[:, None] - entries).ravel()), count + 1)[1]
-            return np.packbits(equal.reshape(len(index), 1 << count), axis=1, bitorder="little")
-        own = Words(index).digits(count).T.copy()
-        makes = self._makes_carry(own[: max(1, count - 1)])
+            return np.packbits(equal.reshape(len(index), 1 << count), axis=1, bitorder="little"), equal[:0]
+        own = Words(index).digits(count + 1).T.copy()
+        makes = self._makes_carry(own[:count])
         lines, carry = (own[0] << 1 | own[0] ^ self._link.leads)[:, None], makes[0]
         for place in range(1, count):
             # The adder's next carry needs this bit times the XOR of the shares' bits, on the same OTs.
             carried = np.concatenate([lines, own[place, :, None]], 1)
             products = transfers.bit_products(self._link, own[place] ^ carry, carried, min(8, 1 << place))
-            upper = products[:, :-1]
+            upper, carry = products[:, :-1], makes[place] ^ own[place] ^ products[:, -1] & 1
             if 1 << place < 8:
                 lines = lines ^ upper | upper << (1 << place)
             else:
                 lines = np.concatenate([lines ^ upper, upper], 1)
-            if place + 1 < count:
-                carry = makes[place] ^ own[place] ^ products[:, -1] & 1
-        return np.asarray(lines)
+        return np.asarray(lines), own[count] != carry
 
     def _makes_carry(self, own: UInt8s) -> UInt8s:
         return self._joint_product(own.ravel() == 1, 1).bit(0).reshape(own.shape).view(np.uint8)
@@ -229,7 +240,11 @@ def _negate(x: Words, condition: Bools) -> Words:
     return x - (x << 1).where(condition)
 
 
-def _marked_sums(lines: UInt8s, tables: Sequence[UInt64s]) -> UInt64s:
+def _index_bits(size: int) -> int:
+    return max(1, (size - 1).bit_length())
+
+
+def _marked_sums(lines: UInt8s, tables: UInt64s) -> UInt64s:
     """The sum of each table's entries that each packed line marks, as (n, tables)."""
     padded = np.zeros((-(-len(tables) // 4) * 4, 8 * lines.shape[1]), np.uint64)
     padded[: len(tables), : len(tables[0])] = tables

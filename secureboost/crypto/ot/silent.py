@@ -10,6 +10,7 @@ learning parity with regular noise (LPN), and look random to the sender.
 """
 
 import os
+from abc import ABC, abstractmethod
 from functools import cache
 from typing import Any
 
@@ -37,7 +38,7 @@ _KEPT = DIMENSION + TREES * DEPTH
 _ALL_BUT_LOWEST = np.uint64(2**64 - 2)
 
 
-class Pool:
+class Pool(ABC):
     """Hands out each OT once, with a number for its tweak that no other hash of this direction has."""
 
     def __init__(self, key: bytes, kept: UInt64s) -> None:
@@ -62,9 +63,9 @@ class Pool:
         first, self._next_number = self._next_number, self._next_number + count
         return first
 
+    @abstractmethod
     def _leaves(self, keys: UInt64s) -> tuple[UInt64s, Int64s]:
         """From OTs (depth, trees, 2) to leaves (leaves, trees, 2), and the flat places whose r is 1."""
-        raise NotImplementedError
 
     def _grow(self, nodes: UInt64s, level: int) -> UInt64s:
         """Replace each node by its right child, and append the left. Return the XOR of a tree's left ones."""
