@@ -111,7 +111,9 @@ def _tree(
         if feature.categorical:
             # XGBoost wants at least one code; the missing bin's is never given to it.
             conditions[node] = 0.0
-            right_categories[node] = sorted(set(range(feature.bins)) - set(split.left_bins))
+            right_categories[node] = sorted(set(range(feature.bins)) - set(split.left_bins)) or [
+                feature.bins - 1
+            ]
         else:
             conditions[node] = _threshold(split, feature)
     sizes = [len(codes) for codes in right_categories.values()]

@@ -150,7 +150,7 @@ def _divides(left_bins: tuple[int, ...], feature: FeatureBins) -> bool:
     ascending = all(one < other for one, other in pairwise((-1, *left_bins, feature.bins)))
     value_bins = [bin for bin in left_bins if bin != feature.bins - 1]
     is_threshold = value_bins == list(range(len(value_bins)))
-    return ascending and 0 < len(left_bins) < feature.bins and (feature.categorical or is_threshold)
+    return ascending and len(left_bins) > 0 and (feature.categorical or is_threshold)
 
 
 @compiled

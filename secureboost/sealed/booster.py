@@ -10,6 +10,7 @@ from secureboost.arrays import Int64s
 from secureboost.boosting.local import LocalFeatures
 from secureboost.crypto.mpc import ACTIVE, Arithmetic
 from secureboost.errors import ProtocolError
+from secureboost.sealed.additive import with_guard
 from secureboost.sealed.candidates import SealedCandidates
 from secureboost.sealed.gradients import DivergenceCheck, take_gradients
 from secureboost.sealed.grower import Grower
@@ -73,6 +74,8 @@ class SealedBooster:
         )
         levels = grower.grow(number * plan.outputs, gradients.vectors)
         trees = finish_trees(mpc, inputs, gradients, levels, penalties.inverse_shift)
+        if plan.ensemble == "additive":
+            trees = [with_guard(tree, at, self._own) for at, tree in enumerate(trees, number * plan.outputs)]
 
         self._totals = self._totals + SealedPredictor(mpc, trees, plan.outputs).totals(self._own, plan.rows)
         self.rounds += 1

@@ -198,6 +198,8 @@ class Grower:
         """Add this process's splits to their lookup tables, and return their ids, (tied, parents)."""
         tied, trees, owners = self._plan.tied, level.trees[parents], level.owners[parents]
         records = np.full((tied, len(parents)), -1)
+        # An additive tree's first level is left for its guard.
+        depth += self._plan.ensemble == "additive"
         for local in self._own:
             for tree in np.unique(trees[owners == local.party]).tolist():
                 nodes = np.flatnonzero((owners == local.party) & (trees == tree)).tolist()

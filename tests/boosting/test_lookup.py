@@ -59,7 +59,7 @@ def test_choices_out_of_range_are_refused(table, choices):
         (1, 1, [Split(1, (0,)), Split(0, (0,))]),
         (1, 1, [Split(0, (0,)), Split(0, (0,))]),
         (1, 1, [Split(0, (0,)), Split(2, (0,))]),
-        *[(1, 0, [Split(1, bins)]) for bins in [(), (-1,), (4,), (1, 0), (0, 0), (0, 1, 2, 3)]],
+        *[(1, 0, [Split(1, bins)]) for bins in [(), (-1,), (4,), (1, 0), (0, 0)]],
         (1, 0, [Split(0, (1,))]),
     ],
 )

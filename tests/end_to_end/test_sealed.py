@@ -13,6 +13,7 @@ from secureboost.transport import federation_pb2 as wire
 from tests.faults.shortcuts import after_round, press_ctrl_c
 from tests.parties import Parties, cli, cli_process, make_frames, pool
 
+
 SEALED = ("disclosure_limit=0", 'modes=["sealed"]', "allow_apart=true")
 SMALL = ("--mode=sealed", "--n-estimators=3", "--max-depth=2", "--retry-seconds=0")
 FRAMES = make_frames(300, (2, 3, 2))
@@ -163,3 +164,19 @@ def test_simulate_runs_sealed_between_processes(tmp_path):
     assert result.returncode == 0, result.stderr
     got = pd.read_csv(tmp_path / "out" / "predictions.csv").dropna().sort_values("id").prediction
     np.testing.assert_allclose(got, xgboost_scores(pool(FRAMES), "binary:logistic"), atol=1e-5)
+
+
+def test_an_additive_model_is_that_of_blind_and_gives_an_unseen_bin_its_mean(pair):
+    terms = 'modes=["sealed","blind"]', "disclosure_limit=9"
+    full = [frame.fillna(3) for frame in FRAMES[:2]]
+    pair.share("telco", "full", full[1], terms=terms)
+    gapped = [frame.copy() for frame in full]
+    for frame in gapped:
+        frame.loc[frame.index % 9 == 0, frame.filter(like="c").columns] = np.nan
+    pair.share("telco", "gapped", gapped[1], terms=terms)
+    got = {}
+    for mode in "sealed", "blind":
+        pair.train(full[0], "full", mode, *SMALL, "--n-estimators=5", "--ensemble=additive", f"--mode={mode}")
+        got[mode] = pair.predict(gapped[0], mode, "--peer=telco:gapped").prediction
+    np.testing.assert_allclose(got["sealed"], got["blind"], atol=1e-5)
+    assert not np.allclose(got["sealed"], pair.predict(full[0], "sealed").prediction, equal_nan=True)
