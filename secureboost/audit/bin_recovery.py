@@ -10,12 +10,12 @@ from secureboost.arrays import Float32s, Float64s, Int64s, UInt16s
 from secureboost.audit.recording import ColumnSums
 from secureboost.boosting.interfaces import Level
 
-# Least squares is slow, and a wide table's columns fare alike.
+# Least squares is slow, so it is tried on this many columns. The others would give similar results.
 MAX_SOLVED_COLUMNS = 32
 
 # Equations times rows: the coefficients are held as one dense matrix.
 MAX_COEFFICIENTS = 1 << 26
-# Many equations a row need many steps. Few, as on a tall table, need few, and there each step is dear.
+# The solver takes fewer steps on a table of many rows, where each step costs more and fewer are needed.
 _WORK, _FEWEST_STEPS, _MOST_STEPS = 400_000_000, 50, 1000
 _SETTLED = 1e-3
 _DEPENDENT = 1e-12
@@ -86,7 +86,7 @@ def recover_bins(received: Mapping[str, Sequence[ColumnSums]], truth: UInt16s, r
 
 
 def _summed_together(columns: Sequence[Sequence[ColumnSums]]) -> list[list[int]]:
-    """Columns that were drawn for the same rounds fraction their equations."""
+    """Group the columns that were drawn for the same rounds, since their equations have the same terms."""
     groups = defaultdict(list)
     for position, column in enumerate(columns):
         if column:
@@ -175,7 +175,7 @@ def _nodes(
 
 
 def _sole_matches(values: Int64s, totals: Int64s) -> tuple[Int64s, Int64s]:
-    """Positions in `values`, and the cells whose totals only they explain."""
+    """Find totals that only one value or pair adds up to. Return those values' positions and their cells."""
     count = len(values)
     firsts, seconds = np.triu_indices(count if count <= _MOST_ROWS_FOR_PAIRS else 0, 1)
     candidates = np.append(values, values[firsts] + values[seconds])

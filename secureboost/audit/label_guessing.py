@@ -1,8 +1,8 @@
 """The passive party's attack: knowing a few labels, it guesses the rest by logistic regression.
 
 The attack is the same in every mode. Of the bytes received about each row, it keeps those that are not
-uniformly random, and any bit that goes with the label. With hindsight, it may pick those bits and its
-penalty, or set the known labels aside.
+uniformly random, and any bit that goes with the label. The attack is credited with its best result
+over the choice of those bits, of its penalty, and of whether to use the known labels at all.
 """
 
 from collections.abc import Iterable, Iterator
@@ -77,8 +77,8 @@ def _bit_scores(counts: Int64s) -> Float64s:
 class LabelGuesses:
     """Mean AUCs on the rows whose labels the passive party does not know.
 
-    `no_known_label` takes the smaller side of each record for the event's. `clues` counts the facts found in
-    the `bytes_a_row` that it received about each row.
+    `no_known_label` guesses that the smaller side of each split holds the positive class. `clues` counts the
+    facts found in the `bytes_a_row` that the party received about each row.
     """
 
     own_columns: float
@@ -122,7 +122,7 @@ def own_columns(lookup: LookupTable, binned: UInt16s) -> Iterator[Float32s | Boo
 
 
 def _draw_known(events: Bools, seed: int) -> Bools:
-    """Both labels in their true proportions, for at most half of the rows."""
+    """Draw the rows whose labels are known: at most half of all, with the classes in their proportions."""
     random, known = np.random.default_rng(seed), np.zeros(len(events), np.bool_)
     for rows in np.flatnonzero(events), np.flatnonzero(~events):
         count = max(1, round(len(rows) * min(0.5, KNOWN_LABELS / len(events))))

@@ -15,7 +15,7 @@ _BINS = 32
 
 
 def write_made_up(path: Path, passive: Table, seed: int) -> None:
-    """The passive party's columns, the made-up ones and noise have equal parts in the label."""
+    """The passive party's columns, the made-up ones and noise contribute equally to the label."""
     random, rows = np.random.default_rng(seed), np.arange(passive.rows)
     inputs = own_columns(*fit_rows(passive, rows, passive.columns, _BINS))
     theirs = sum((random.normal() * values for values in inputs), np.zeros(len(rows)))

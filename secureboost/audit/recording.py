@@ -17,7 +17,7 @@ from secureboost.protocol.modes import MODES, Fact
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
-# Hears a message, and whether the passive party received it. If not, the active party did.
+# Called with each message, and with true if the passive party received it or false if the active one did.
 Tap = Callable[[wire.Message, bool], None]
 
 
@@ -76,7 +76,7 @@ class RowBytes:
     """A tap on one conversation. Prediction aligns all common rows, and training those that are `labelled`.
 
     `sample` counts among the labelled rows. `take` gets (len(sample), bytes) for each list of nodes, upload
-    of ciphertexts and routing question. Once the rows are aligned, no other message is about a row.
+    of ciphertexts and routing request. Once the rows are aligned, no other message is about a row.
     """
 
     def __init__(self, labelled: Bools, sample: Int64s, take: Callable[[UInt8s], None]) -> None:

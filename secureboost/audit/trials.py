@@ -80,7 +80,9 @@ def audit_files(
         raise InputError("The audit takes the rows that every party holds. Leave out --join.")
     with tempfile.TemporaryDirectory(prefix="secureboost-") as scratch:
         if active is None:
-            observer.say("The labels are made up, so the figures for bins count, and those for labels less.")
+            observer.say(
+                "The labels are made up, so rely on the figures for bins more than on those for labels."
+            )
             active = Path(scratch, "made-up.parquet")
             write_made_up(active, read_table(passive[0], id_columns, encoding), options.random_state)
         examples = read_examples(active, id_columns, label or LABEL, parts, options, encoding)
@@ -156,7 +158,7 @@ class _Trials:
     def _recover(
         self, sums: dict[str, list[ColumnSums]], owner: LocalFeatures, trained: Int64s
     ) -> BinRecovery:
-        """The attacks are slow, and two modes may well have given the active party the same sums."""
+        """Attack the sums, unless an earlier mode gave the very same ones: the attacks are slow."""
         decrypted = b"".join(each.sums.tobytes() for column in sums.values() for each in column)
         key = owner.party, hashlib.sha256(decrypted).digest()
         if key not in self._recovered:

@@ -14,25 +14,25 @@ MOST_CATEGORIES_A_SIDE = 63
 
 
 @cache
-def _runs(values: int, categorical: bool) -> Int64s:
+def _ranges(values: int, categorical: bool) -> Int64s:
     """Rows of (start, stop, with_missing, goes_right) for a feature with this many bins of values.
 
     One side of a split is the bins of rank start..stop-1, and perhaps the missing bin.
     """
     if not categorical:
-        runs = [(0, stop, False, False) for stop in range(1, values + 1)]
-        runs += [(0, stop, True, False) for stop in reversed(range(values))]
+        ranges = [(0, stop, False, False) for stop in range(1, values + 1)]
+        ranges += [(0, stop, True, False) for stop in reversed(range(values))]
     elif values < FEWEST_CATEGORIES_TO_SORT:
-        runs = [(bin, bin + 1, missing, True) for bin in range(values) for missing in (False, True)]
+        ranges = [(bin, bin + 1, missing, True) for bin in range(values) for missing in (False, True)]
     else:
         sizes = range(1, min(values - 1, MOST_CATEGORIES_A_SIDE) + 1)
-        runs = [(0, size, False, True) for size in sizes]
-        runs += [(values - size, values, False, False) for size in sizes]
-    return np.array(runs, np.int64)
+        ranges = [(0, size, False, True) for size in sizes]
+        ranges += [(values - size, values, False, False) for size in sizes]
+    return np.array(ranges, np.int64)
 
 
 def with_decoys(split: Split, feature: Feature) -> list[Split]:
-    """The records that a peer keeps for a split.
+    """The records that a peer keeps for a split: the true one and, for sorted categories, three decoys.
 
     Sorted categories have their higher weights on the left, and so do missing values where a node saw none.
     Either would show the owner which categories raise the prediction, so it gets every such arrangement.
@@ -54,9 +54,9 @@ class Candidates:
     def __init__(self, features: Sequence[Feature]) -> None:
         self.features = features
         self._offsets = np.cumsum([0, *(feature.bins for feature in features)])
-        runs = [_runs(feature.bins - 1, feature.categorical) for feature in features]
-        self.feature = np.repeat(np.arange(len(features)), [len(run) for run in runs])
-        starts, stops, self._with_missing, goes_right = np.concatenate(runs).T
+        ranges = [_ranges(feature.bins - 1, feature.categorical) for feature in features]
+        self.feature = np.repeat(np.arange(len(features)), [len(each) for each in ranges])
+        starts, stops, self._with_missing, goes_right = np.concatenate(ranges).T
         self._starts, self._stops = starts + self._offsets[self.feature], stops + self._offsets[self.feature]
         self._missing = self._offsets[self.feature + 1] - 1
         self._goes_right = goes_right.astype(np.bool_)

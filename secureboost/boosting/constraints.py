@@ -39,6 +39,6 @@ class Constraints:
     def _position(self, name: str, option: str) -> int:
         matches = [position for position, feature in enumerate(self._features) if feature.name == name]
         if len(matches) != 1:
-            fault = "which several features are called" if matches else "which is not a feature of this run"
+            fault = "but several features have that name" if matches else "which is not a feature of this run"
             raise InputError(f"{option} names {name!r}, {fault}. Use a column's name or a peer's alias.")
         return matches[0]

@@ -1,4 +1,4 @@
-"""Merging every party's part into XGBoost's JSON model format."""
+"""Merging all the parts of a model into XGBoost's JSON model format."""
 
 import json
 from collections.abc import Sequence

@@ -37,7 +37,7 @@ FRACTION_BITS = 30
 
 
 class PooledFeatures:
-    """`sampled` holds ascending positions among all the sources' features, end to end."""
+    """The features of all parties that one round may split on. `sampled` holds their ascending positions."""
 
     def __init__(self, sources: Sequence[HistogramSource], sampled: Int64s) -> None:
         self.sampled = sampled
@@ -67,17 +67,17 @@ class PooledFeatures:
     def histograms(self, level: Level, outputs: Int64s, slots: Int64s) -> Int64s:
         """Ask every source for the whole level; return (len(slots), cells, 2) for the given slots."""
         calls = [partial(source.histograms, level, positions) for source, positions, _ in self._sources]
-        parts = concurrently(calls)
-        for part, (_, _, features) in zip(parts, self._sources, strict=True):
+        answers = concurrently(calls)
+        for sums, (_, _, features) in zip(answers, self._sources, strict=True):
             cells = sum(feature.bins for feature in features)
-            if part.shape != (level.slots.shape[1], level.slot_count, cells, 2):
-                raise InconsistentPartyError(features[0].party, "gave the wrong number of sums")
-        return np.concatenate([part[outputs, slots] for part in parts], axis=1)
+            if sums.shape != (level.slots.shape[1], level.slot_count, cells, 2):
+                raise InconsistentPartyError(features[0].party, "sent the wrong number of sums")
+        return np.concatenate([sums[outputs, slots] for sums in answers], axis=1)
 
 
 @dataclass(frozen=True)
 class Gradients:
-    """`integers` is (rows, outputs, 2), at most 2**30 in size; times `units`, (outputs, 2), it is g, h."""
+    """g and h in fixed point: `integers` (rows, outputs, 2), up to 2**30, times `units` (outputs, 2)."""
 
     integers: Int64s
     units: Float64s
@@ -88,16 +88,16 @@ def quantise(g: Float64s, h: Float64s, rows: Bools) -> Gradients:
     integers = np.zeros((len(rows), g.shape[1], 2), np.int64)
     units = np.empty((g.shape[1], 2))
     places = slice(None) if rows.all() else np.flatnonzero(rows)
-    for output, part in np.ndindex(units.shape):
-        values = (g, h)[part][:, output]
+    for output, which in np.ndindex(units.shape):
+        values = (g, h)[which][:, output]
         largest = np.abs(values).max(initial=0)
         if not largest < 1e100:  # Also false for NaN. The limit leaves room to square a sum.
             raise InputError(
                 "The gradients are no longer finite. Lower learning_rate, set max_delta_step, "
                 "or check the objective function."
             )
-        units[output, part] = np.ldexp(1.0, np.frexp(max(largest, 1e-100))[1] - FRACTION_BITS)
-        integers[places, output, part] = np.rint(values / units[output, part])
+        units[output, which] = np.ldexp(1.0, np.frexp(max(largest, 1e-100))[1] - FRACTION_BITS)
+        integers[places, output, which] = np.rint(values / units[output, which])
     return Gradients(integers, units)
 
 
@@ -192,7 +192,7 @@ class Grower:
         return sorted(choices, key=lambda choice: choice.node)
 
     def _choose(self, depth: int, nodes: Int64s, histograms: Int64s) -> list[Choice]:
-        """`nodes` is (tied, nodes)."""
+        """The best split of each column of `nodes`, whose rows are the trees that must split alike."""
         rules, sampled = self._rules, self._pooled.sampled
         outputs, places = np.divmod(nodes, self._places)
         ancestors = (nodes - places)[0, :, None] + (places[0, :, None] >> np.arange(1, depth + 1))
@@ -268,12 +268,12 @@ class Grower:
 
     def _route(self, depth: int, parents: Int64s, groups: dict[int, Int32s]) -> None:
         """Move rows to the children, and check that those sent left add up to the winning sums."""
-        request = {party: self._request(depth, parents, party, *groups[party].T) for party in groups}
+        requests = {party: self._request(depth, parents, party, *groups[party].T) for party in groups}
         answers = concurrently(
-            [partial(ask, self._recorders[party], party, asked) for party, asked in request.items()]
+            [partial(ask, self._recorders[party], party, asked) for party, asked in requests.items()]
         )
         goes_left = np.zeros(self._at.shape, np.bool_)
-        for (party, asked), answer in zip(request.items(), answers, strict=True):
+        for (party, asked), answer in zip(requests.items(), answers, strict=True):
             goes_left[groups[party][:, 0]] |= answer & (asked.choices >= 0)
         lefts = self._children(parents)[:, 0]
         moves = np.repeat(np.arange(len(self._gain), dtype=np.int32)[:, None], 2, axis=1)
@@ -282,7 +282,7 @@ class Grower:
         _move_rows(self._at, goes_left, moves, self._gradients.integers, arrived, self._row_counts)
         wrong = parents[(arrived[lefts] != self._totals[lefts]).any(axis=1)]
         if len(wrong):
-            fault = "routed rows that do not add up to the sums it gave for the split"
+            fault = "sent rows to the left whose gradients do not add up to its histogram's sums"
             raise InconsistentPartyError(int(self._party[wrong[0]]), fault)
 
     def _request(

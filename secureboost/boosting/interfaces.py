@@ -1,6 +1,6 @@
 """All that the grower and the predictor know of the parties.
 
-Party 0 is the active party. The pooled table is its features, then each peer's as listed.
+Party 0 is the active party. The pooled table is its features, then each peer's. A cell is one feature's bin.
 """
 
 from abc import ABC, abstractmethod
@@ -61,12 +61,12 @@ class Level:
 
 
 def slots_at(depth: int) -> int:
-    """One child of each pair is summed, whether or not the pair lives."""
+    """Sums a bin needs at this depth: one for each pair of siblings that a full tree would have there."""
     return max(1, (1 << depth) // 2)
 
 
 def most_records(depth: Depth) -> Depth:
-    """In one group: a split for each node of the level, and three decoys of each."""
+    """The most records in one group: a split for each node of the level, and three decoys of each."""
     return 4 << depth
 
 
@@ -115,18 +115,18 @@ class Recorder(Router, Protocol):
 
 
 class RemoteRouter(ABC):
-    """A router that can be left to work while others are asked."""
+    """A router at a peer, which can work on a request while other parties are asked."""
 
     @abstractmethod
     def begin(self, request: RoutingRequest) -> Directions:
-        """Send the request. The result waits for the answer, and is to be called once."""
+        """Send the request. Return a function, to be called once, that waits for the answer."""
 
     def route(self, request: RoutingRequest) -> Bools:
         return self.begin(request)()
 
 
 class InconsistentPartyError(ProtocolError):
-    """A party's answer contradicts the question, or its own earlier answers."""
+    """A party's answer contradicts the request, or its own earlier answers."""
 
     def __init__(self, party: int, fault: str) -> None:
         super().__init__(f"Party {party} {fault}.")

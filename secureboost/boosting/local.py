@@ -1,4 +1,4 @@
-"""Features that this process holds in the clear, behind the same seams as a peer's."""
+"""Features that this process holds in the clear, behind the same interfaces as a peer's."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -63,9 +63,9 @@ def _sum_level(level: Level, binned: UInt16s, sampled: Int32s, bins: Int64s, thr
     )
     features, offsets = np.array(sampled, np.int32), np.cumsum(bins) - bins
     sums = np.zeros((outputs, level.slot_count, bins.sum(), 2), np.int64)
-    parts = max(1, min(threads, len(features), level.slots.size * len(features) // ADDITIONS_PER_THREAD))
-    pieces = zip(np.array_split(features, parts), np.array_split(offsets, parts), strict=True)
-    members = np.empty((parts, BLOCK_ROWS, 4), np.int64)
+    tasks = max(1, min(threads, len(features), level.slots.size * len(features) // ADDITIONS_PER_THREAD))
+    pieces = zip(np.array_split(features, tasks), np.array_split(offsets, tasks), strict=True)
+    members = np.empty((tasks, BLOCK_ROWS, 4), np.int64)
     concurrently(
         [
             partial(_add_rows, gradients, slots, binned, *piece, scratch, sums.reshape(-1), sums.shape[1:3])
@@ -100,7 +100,7 @@ def _add_rows(
             for position in range(len(features)):
                 bins, offset = binned[features[position]], offsets[position]
                 for member in range(count):
-                    # Unsigned indices spare Numba's test for counting from the end.
+                    # With an unsigned index, Numba skips its check for a negative one.
                     cell = members[member, 1] + offset + bins[np.uint64(members[member, 0])]
                     sums[np.uint64(2 * cell)] += members[member, 2]
                     sums[np.uint64(2 * cell + 1)] += members[member, 3]

@@ -1,4 +1,4 @@
-"""Federated inference: rows descend all trees together, with one question to each party at each depth."""
+"""Federated inference: rows descend all trees together, with one request to each party at each depth."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,7 +17,7 @@ BATCH_CELLS = 1 << 25
 def infer(flat: FlatTrees, routers: Sequence[Router], rows: int) -> Int32s:
     """Return (trees, rows): the leaf that each row reaches, in `flat`'s numbering.
 
-    Every party is asked about all its records and all rows, so the request' shape hides the paths.
+    Every party is asked about all its records and all rows, so a request's size says nothing of the paths.
     """
     at = np.repeat(flat.roots[:, None], rows, axis=1)
     for depth, level in enumerate(flat.levels):
@@ -84,7 +84,7 @@ def _choose(at: Int32s, trees: Int32s, party: int, owners: Int32s, choice: Int16
     for group in range(len(trees)):
         nodes = at[trees[group]]
         for row in range(len(nodes)):
-            # All bits set, which is -1, at another party's node; a branch here would be a coin toss.
+            # The OR gives -1 at another party's node, without a branch that the processor would mispredict.
             choices[group, row] = choice[nodes[row]] | -np.int16(owners[nodes[row]] != party)
 
 

@@ -94,7 +94,7 @@ def find_splits(nodes: Nodes, candidates: Candidates, penalties: Penalties, sign
 
 
 def _cell_weights(nodes: Nodes, penalties: Penalties) -> Float64s:
-    """(nodes, cells): each bin's weight as a leaf, in the tree of the class most enriched at the node."""
+    """(nodes, cells): each bin's leaf weight, which orders categories, for the most underpredicted class."""
     output = np.argmin(nodes.totals[0] * nodes.units[0, :, :, 0], axis=0)
     each = np.arange(len(output))
     return penalties.weight(*(nodes.histograms[:, output, each] * nodes.units[:, output, each]))

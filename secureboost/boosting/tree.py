@@ -1,4 +1,4 @@
-"""Trees as the active party holds them: who decides each node, but no bin or threshold."""
+"""Trees as the active party holds them: which party owns each split, but no bin or threshold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields

@@ -60,7 +60,7 @@ class RouteReceiver:
             number, self._asked = self._asked, self._asked + 1
             request = [_header(number)]
             for start, stop in _tiles(transfers, choices.shape[1]):
-                corrections, pads = self._pads.choose(*_spell(counts, choices, start, stop, transfers))
+                corrections, pads = self._pads.choose(*_ot_bits(counts, choices, start, stop, transfers))
                 _chosen_masks(counts, choices, start, stop, pads, masks)
                 request.append(corrections)
         return b"".join(request), Pending(number, counts, choices, masks)
@@ -86,7 +86,7 @@ class RouteSender:
         transfers = _transfers_a_row(counts)
         options, rows = goes_left.shape
         if options != counts.sum():
-            raise ValueError("There must be one line of bits for each option.")
+            raise ValueError("goes_left must have one row for each option.")
         blocks = -(-int(counts.max(initial=0)) // _BLOCK_BITS)
         masked = np.array(goes_left, np.bool_, order="C")
         with self._lock:
@@ -152,7 +152,7 @@ def _in_range(counts: Int32s, choices: Int16s) -> bool:
 
 
 @compiled
-def _spell(counts: Int32s, choices: Int16s, start: int, stop: int, transfers: int) -> tuple[Bools, UInt8s]:
+def _ot_bits(counts: Int32s, choices: Int16s, start: int, stop: int, transfers: int) -> tuple[Bools, UInt8s]:
     """Each OT's choice, and the block of its pad that holds the chosen option's bit."""
     digits = np.empty(transfers * (stop - start), np.bool_)
     blocks = np.empty(len(digits), np.uint8)

@@ -30,7 +30,7 @@ class PeerFeatures:
 
 @dataclass(frozen=True)
 class _PeerSample:
-    """The features that one peer is to sum."""
+    """The features of one peer that were drawn for this round."""
 
     peer: PeerFeatures
     indexes: list[int]
@@ -40,7 +40,7 @@ class _PeerSample:
         return np.array([self.peer.features[index].bins - 1 for index in self.indexes])
 
     def complete(self, sums: Int64s, totals: Int64s) -> Int64s:
-        """Put in each feature's implied bin: the total less its other bins."""
+        """Insert the bin that the peer left out of each feature: it is the total less the other bins."""
         starts = np.cumsum(self.summed_bins) - self.summed_bins
         implied = totals[:, :, None] - np.add.reduceat(sums, starts, axis=2)
         return np.insert(sums, starts + np.take(self.peer.implied_bins, self.indexes), implied, axis=2)
@@ -54,11 +54,11 @@ class EncryptedHistograms:
     ) -> None:
         self.features = [feature for peer in peers for feature in peer.features]
         self._key, self._peers, self._mode, self._max_depth = key, peers, mode, max_depth
-        self._unannounced_rounds = rounds
+        self._rounds_to_plan = rounds
 
     def histograms(self, level: Level, sampled: Int32s) -> Int64s:
         samples = self._samples(sampled)
-        # Several trees have the same ciphertexts but not nodes, so they need slots in every mode.
+        # The classes' trees have different nodes within the same ciphertexts, so they always need slots.
         if Fact.NODES not in self._mode.reveals or level.slots.shape[1] > 1:
             layout, nodes = self._send_in_slots(level, samples), 1
         else:
@@ -103,8 +103,8 @@ class EncryptedHistograms:
         slots: Int32s,
         uploads_a_round: int,
     ) -> None:
-        announce, self._unannounced_rounds = self._unannounced_rounds * uploads_a_round, 0
-        _broadcast(samples, self._key.encrypt(layout, level.gradients, slots, announce))
+        planned, self._rounds_to_plan = self._rounds_to_plan * uploads_a_round, 0
+        _broadcast(samples, self._key.encrypt(layout, level.gradients, slots, planned))
 
     def _layout(self, level: Level, samples: Sequence[_PeerSample], slots: int, nodes: int) -> Layout:
         bins = np.concatenate([sample.summed_bins for sample in samples])
@@ -168,13 +168,11 @@ class HistogramServer:
         self._link, self._charge, self._plan, self._rows = link, charge, plan, binned.shape[1]
         self._sums_left = planned_sums(plan)
         self._summed_bins = np.array([feature.bins - 1 for feature in lookup.features], np.int32)
-        # The fullest bin costs the most products, and follows from the node's total.
-        self.implied_bins = [int(np.bincount(row).argmax()) for row in binned]
+        # Each feature's fullest bin is not summed: it would cost the most, and the node's total implies it.
+        self.implied_bins = [int(np.bincount(bins).argmax()) for bins in binned]
         cells = np.empty_like(binned)
-        for out, row, implied, skipped in zip(
-            cells, binned, self.implied_bins, self._summed_bins, strict=True
-        ):
-            out[:] = np.where(row == implied, skipped, row - (row > implied))
+        for out, bins, implied, last in zip(cells, binned, self.implied_bins, self._summed_bins, strict=True):
+            out[:] = np.where(bins == implied, last, bins - (bins > implied))
         self._aggregator = make_aggregator(cells, self._summed_bins)
 
     def answer(self, request: wire.Sum) -> None:

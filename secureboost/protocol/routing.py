@@ -36,7 +36,7 @@ Reader = Callable[[bytes], Bools]
 
 
 class PeerRouter(RemoteRouter):
-    """`present` lists the rows that the peer holds, or is None for all. The others go as missing values."""
+    """Asks one peer. `present` lists the rows that it holds, or is None for all. Others count as missing."""
 
     def __init__(self, link: Link, mode: Mode, present: Int64s | None, missing_left: Bools) -> None:
         self.link = link
@@ -158,7 +158,7 @@ class RoutingServer:
     def __init__(self, link: Link, mode: Mode, charge: Callable[[int], None]) -> None:
         self._link, self._charge = link, charge
         self._sender = None if Fact.NODES in mode.reveals else RouteSender(link)
-        # Rows that were charged for ahead, in place of a charge for each request.
+        # Online scoring pays for its routed rows in advance, so that no request waits for the ledger.
         self.prepaid_rows = 0
 
     def answer(self, request: wire.Route, lookup: LookupTable, binned: UInt16s) -> None:
@@ -177,7 +177,7 @@ class RoutingServer:
             reply = self._sender.answer(counts, lookup.goes_left(rows, firsts, counts), request.choices)
         else:
             if len(request.choices) != 2 * len(firsts) * request.rows:
-                raise ProtocolError("a routing request has the wrong size")
+                raise ProtocolError("a routing request has the wrong size for its rows and groups")
             choices = np.frombuffer(request.choices, "<i2").reshape(len(firsts), -1).astype(np.int16)
             if choices.min() < -1 or np.any(choices.max(axis=1) >= counts):
                 raise ProtocolError("a routing request chooses a record outside its group")

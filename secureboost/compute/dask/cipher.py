@@ -12,7 +12,7 @@ from secureboost.compute.threads import ThreadPool
 from secureboost.crypto.paillier.engine import Cipher
 from secureboost.crypto.paillier.private import Prime, PrivateKey
 
-# About a tenth of a second, next to which a call's millisecond is nothing.
+# About a tenth of a second's work, so that the millisecond of a call to a worker does not matter.
 _ENCRYPTIONS_PER_THREAD = 4096
 _MOST_ENCRYPTIONS = 1 << 16
 

@@ -24,7 +24,7 @@ class Span(NamedTuple):
     stop: int
 
     def ciphertexts(self, layout: Layout) -> range:
-        """Those that hold its rows. The first and the last may hold a neighbour's too."""
+        """The ciphertexts that hold its rows. The first and the last may hold a neighbour's too."""
         k, parts = layout.rows_per_ciphertext, layout.ciphertexts_per_row
         return range(self.start // k * parts, -(-self.stop // k) * parts)
 

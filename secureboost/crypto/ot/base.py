@@ -29,9 +29,9 @@ def send_base(channel: Channel, count: int) -> UInt8s:
     replies = sized(channel.receive(), count * POINT_BYTES, "base OT reply").reshape(count, POINT_BYTES)
     keys = []
     for index, reply in enumerate(map(bytes, replies)):
-        shared = _multiply(secret, reply)
-        keys.append(_key(index, offer, reply, shared))
-        keys.append(_key(index, offer, reply, sodium.crypto_core_ed25519_sub(shared, shift)))
+        agreed = _multiply(secret, reply)
+        keys.append(_key(index, offer, reply, agreed))
+        keys.append(_key(index, offer, reply, sodium.crypto_core_ed25519_sub(agreed, shift)))
     return np.frombuffer(b"".join(keys), np.uint8).reshape(count, 2, BLOCK_BYTES)
 
 
@@ -44,7 +44,7 @@ def receive_base(channel: Channel, choices: Bools) -> UInt8s:
     replies = []
     for secret, choice in zip(secrets, choices.tolist(), strict=True):
         point = sodium.crypto_scalarmult_ed25519_base_noclamp(secret)
-        # Both are computed, so that the time taken does not count the choices.
+        # Both are computed, so that the time taken says nothing of the choices.
         replies.append((point, sodium.crypto_core_ed25519_add(point, offer))[choice])
     channel.send(b"".join(replies))
     keys = [_key(i, offer, replies[i], _multiply(secret, offer)) for i, secret in enumerate(secrets)]
@@ -62,6 +62,6 @@ def _multiply(scalar: bytes, point: bytes) -> bytes:
         raise ProtocolError("A base OT message is not a point of the group.") from None
 
 
-def _key(index: int, offer: bytes, reply: bytes, shared: bytes) -> bytes:
-    transcript = index.to_bytes(4, "little") + offer + reply + shared
+def _key(index: int, offer: bytes, reply: bytes, agreed: bytes) -> bytes:
+    transcript = index.to_bytes(4, "little") + offer + reply + agreed
     return hashlib.blake2b(transcript, digest_size=BLOCK_BYTES, person=b"base OT").digest()

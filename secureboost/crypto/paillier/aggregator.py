@@ -1,7 +1,7 @@
 """Algorithm 1 of the SecureBoost paper: the passive party sums encrypted gradients by node, feature and bin.
 
 `Aggregator` runs the algorithm and packs the replies. An `Accumulator` holds the rows, here or on a cluster,
-and adds each node's to a `Histogram`.
+and adds each node's rows to a `Histogram`. An upload is the active party's ciphertexts for all the rows.
 """
 
 import itertools
@@ -128,7 +128,7 @@ class Aggregator:
 
 
 def _regroup(arrays: Iterable[Ciphertexts], size: int) -> Iterator[list[Ciphertexts]]:
-    """The same ciphertexts, `size` at a time but for the last."""
+    """Regroup the ciphertexts into batches of `size`. The last may be smaller."""
     pieces: list[Ciphertexts] = []
     wanted = size
     for array in arrays:
@@ -142,7 +142,7 @@ def _regroup(arrays: Iterable[Ciphertexts], size: int) -> Iterator[list[Cipherte
 
 
 class Accumulator(Protocol):
-    """Where the rows are. Sums come by feature, bin and term, in the form of the aggregator's evaluator."""
+    """Holds the binned rows and sums them. Sums are by feature, bin and term, in the evaluator's own form."""
 
     def sum_stream(self, layout: Layout, features: Int32s, stream: Iterable[bytes]) -> Ciphertexts:
         """Sum all rows as their ciphertexts arrive."""
@@ -174,16 +174,16 @@ class LocalAccumulator:
         return self._sum(layout, features, layout.rows, self._receive(layout, stream))
 
     def keep(self, layout: Layout, features: Int32s, rows: Int64s, stream: Iterable[bytes]) -> Ciphertexts:
-        # Grown as they arrive, so that a layout alone cannot claim memory.
-        self._kept, parts = self._nothing, []
+        # Memory is taken only as ciphertexts arrive, so that announcing a large layout takes none.
+        self._kept, batches = self._nothing, []
 
         def arriving() -> Iterator[Chunk]:
             for held, ciphertexts, first in self._receive(layout, stream):
-                parts.append(ciphertexts)
+                batches.append(ciphertexts)
                 yield rows[slice(*np.searchsorted(rows, [first, first + len(held)]))], ciphertexts, first
 
         sums = self._sum(layout, features, len(rows), arriving())
-        self._kept = self._evaluator.join(parts)
+        self._kept = self._evaluator.join(batches)
         return sums
 
     def sum_kept(self, layout: Layout, features: Int32s, rows: Int64s) -> Ciphertexts:
@@ -263,23 +263,23 @@ class Histogram:
     def _runs_by_cell(
         self, bins: UInt16s, rows: Int64s, ciphertexts: Ciphertexts, first_row: int
     ) -> Iterator[Runs]:
-        k, parts = self._layout.rows_per_ciphertext, self._layout.ciphertexts_per_row
+        k, blocks = self._layout.rows_per_ciphertext, self._layout.ciphertexts_per_row
         group, position = np.divmod(rows - first_row, k)
         # The higher a row sits in its ciphertext, the less its term is shifted.
-        places = group * parts, k - 1 - position
-        step = max(1, _ADDITIONS_PER_SORT // max(1, len(rows) * parts))
+        places = group * blocks, k - 1 - position
+        step = max(1, _ADDITIONS_PER_SORT // max(1, len(rows) * blocks))
         for start in range(0, len(self._passes), step):
             passes, offsets = self._passes[start : start + step], self._offsets[start : start + step + 1]
-            sources = np.empty(len(passes) * len(rows) * parts, np.int32)
+            sources = np.empty(len(passes) * len(rows) * blocks, np.int32)
             bounds = np.zeros(offsets[-1] - offsets[0] + 2, np.int64)
             table = bins, self._bin_counts
-            _sort_by_term(sources, bounds, table, passes, offsets - offsets[0], rows, places, k, parts)
+            _sort_by_term(sources, bounds, table, passes, offsets - offsets[0], rows, places, k, blocks)
             yield from self._divide(self._totals[offsets[0] : offsets[-1]], ciphertexts, sources, bounds[:-1])
 
     def _divide(
         self, totals: Ciphertexts, values: Ciphertexts, sources: Int32s, bounds: Int64s
     ) -> Iterator[Runs]:
-        """Cut the runs into one task a thread, of about equal work."""
+        """Divide the additions into a task for each thread, of about equal work."""
         cuts = np.searchsorted(bounds, np.linspace(0, bounds[-1], self._threads.threads + 1))
         for start, stop in itertools.pairwise(np.unique(cuts)):
             yield totals[start:stop], values, sources, bounds[start : stop + 1]
@@ -315,7 +315,7 @@ def _sort_by_term(
     rows: Int64s,
     places: tuple[Int64s, Int64s],
     k: int,
-    parts: int,
+    blocks: int,
 ) -> None:
     """A counting sort, after which term t is to add the ciphertexts sources[bounds[t] : bounds[t + 1]]."""
     bins, bin_counts = table
@@ -331,10 +331,10 @@ def _sort_by_term(
                     nowhere = nowhere * (width + 1) + width
                 if cell == nowhere:
                     continue
-                for part in range(parts):
-                    term = offsets[index] + (cell * parts + part) * k + shift[i]
+                for block in range(blocks):
+                    term = offsets[index] + (cell * blocks + block) * k + shift[i]
                     if placing:
-                        sources[bounds[term + 1]] = ciphertext[i] + part
+                        sources[bounds[term + 1]] = ciphertext[i] + block
                     bounds[term + 2 - placing] += 1
         if not placing:
             for term in range(1, len(bounds)):

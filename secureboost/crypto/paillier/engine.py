@@ -21,7 +21,7 @@ class Cipher(Protocol):
     batch: int
 
     def prepare(self, encryptions: int) -> None:
-        """Hear that this many encryptions are about to be asked for."""
+        """Get ready for this many more encryptions, as by building larger tables."""
 
     def encrypt(self, plaintexts: UInt64s) -> UInt64s: ...
 
@@ -50,4 +50,4 @@ class Evaluator(Protocol):
         """Add to each totals[i] all of values[sources[bounds[i] : bounds[i + 1]]]."""
 
     def pack(self, terms: Ciphertexts, spacing: int, masks: UInt64s) -> UInt64s:
-        """Encrypt each mask afresh and add its equal portion of `terms`, the t-th times 2^(t*spacing)."""
+        """Make a reply of each mask: encrypt it afresh, and add its terms, the t-th times 2^(t*spacing)."""

@@ -24,16 +24,16 @@ class KeyHolder:
         self.public_key, self._threads, self._on_close = public_key, ThreadPool(threads), on_close
         self._cipher: Cipher | None = cipher
 
-    def encrypt(self, layout: Layout, pairs: Int64s, slots: Int32s, announce: int = 1) -> Iterator[bytes]:
+    def encrypt(self, layout: Layout, pairs: Int64s, slots: Int32s, planned: int = 1) -> Iterator[bytes]:
         """Batches of ciphertexts in row order, with pairs[r, j] in slot slots[r, j] of row r (-1: nowhere).
 
-        `pairs` is (rows, m, 2) and `slots` is (rows, m); a row names no slot twice. The tables are sized for
-        all the uploads announced so far, so a run that announces them at its start builds each table once.
+        `pairs` is (rows, m, 2) and `slots` is (rows, m); a row names no slot twice. `planned` counts the
+        uploads to come that no earlier call counted, so that the cipher can size its tables once for the run.
         """
         cipher = self._cipher_for(layout)
         _check_rows(layout, pairs, slots)
         pairs, slots = np.ascontiguousarray(pairs, np.int64), np.ascontiguousarray(slots, np.int32)
-        cipher.prepare(announce * layout.ciphertexts)
+        cipher.prepare(planned * layout.ciphertexts)
         size = self._threads.task_size(layout.ciphertexts, cipher.batch)
         per_frame = limits.FRAME_BYTES // layout.ciphertext_bytes
 
@@ -59,11 +59,11 @@ class KeyHolder:
             for batch, sums in enumerate(self._threads.map(decrypt_batch, batches)):
                 blocks[batch * size * layout.blocks_per_reply :][: len(sums)] = sums
         except SumOutOfRangeError:
-            # Whether a crafted reply is accepted says something of its plaintext: allow no second try.
+            # Whether a crafted reply is accepted would tell the peer about its plaintext, so drop the key.
             self._cipher = None
             raise
-        parts = layout.ciphertexts_per_row
-        by_cell = blocks[: cells * parts].reshape(cells, parts * layout.slots_per_block, 2)
+        per_cell = layout.ciphertexts_per_row
+        by_cell = blocks[: cells * per_cell].reshape(cells, per_cell * layout.slots_per_block, 2)
         return np.ascontiguousarray(by_cell[:, : layout.slots])
 
     def close(self) -> None:

@@ -19,7 +19,7 @@ VALUE_BITS = 30
 # A mask is 40 bits wider than the garbage it hides; two more keep their sum positive and inside the gap.
 GUARD_BITS = 42
 
-# Costs at 2048 bits, in products modulo n^2. Powers grow with the key's length on top of that.
+# Costs at 2048 bits, in products modulo n^2. Encryptions and replies grow with the key's length.
 _ENCRYPTION = 60
 _UPLOAD = 15
 _REPLY = 2400

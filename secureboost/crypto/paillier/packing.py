@@ -1,4 +1,4 @@
-"""Plaintexts under a layout: rows going in, masks for replies, and sums coming out."""
+"""Packing rows into plaintexts, masking the replies, and unpacking the sums, all by a `Layout`."""
 
 import numpy as np
 
@@ -90,4 +90,4 @@ class ReplyFormat:
 
 
 class SumOutOfRangeError(ProtocolError):
-    """A reply is no sum of the rows that were sent."""
+    """A reply decrypts to a number that the rows sent cannot add up to."""

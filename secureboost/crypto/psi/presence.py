@@ -1,7 +1,7 @@
 """Whether every passive party holds an id that all of them have been told.
 
 Each replies with its share of zero if it holds the id, and with random bytes if not, so the active party
-learns whether all hold it and not which one lacks it. Shares are bound to the question's number: otherwise
+learns whether all hold it and not which one lacks it. Shares are bound to the request's number: otherwise
 asking twice would single out the party whose reply changed.
 """
 

@@ -128,7 +128,7 @@ def _announced(shard: Shard, message: bytes) -> Bools:
         found = shard.among(np.frombuffer(message, np.uint64).reshape(count, 2))
         if np.count_nonzero(found) == count:
             return found
-    raise ProtocolError("The list of common ids is not an ordered part of this party's set.")
+    raise ProtocolError("The list of common ids is out of order, or has an id that this party lacks.")
 
 
 def _share_words(active_size: int) -> int:

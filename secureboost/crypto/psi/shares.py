@@ -49,8 +49,8 @@ class ZeroShares:
 
 def _agree(secret: X25519PrivateKey, own: bytes, other: bytes) -> bytes:
     try:
-        shared = secret.exchange(X25519PublicKey.from_public_bytes(other))
+        agreed = secret.exchange(X25519PublicKey.from_public_bytes(other))
     except ValueError:
         raise ProtocolError("An alignment key is a point of small order.") from None
-    transcript = shared + min(own, other) + max(own, other)
+    transcript = agreed + min(own, other) + max(own, other)
     return hashlib.blake2b(transcript, digest_size=BLOCK_BYTES, person=b"zero shares").digest()
