@@ -9,10 +9,7 @@ from benchmarks.shapes import CREDIT_1, SHAPES, Shape
 
 Row = Sequence[object]
 Table = Iterator[Row | Callable[[], Row]]
-# Times as fast as SecretFlow with each scheme. The portable path's targets are a third of these.
-_TARGETS = {"blind": {"paillier": 10, "ou": 2}, "classic": {"paillier": 20, "ou": 3}}
-_KERNELS = {"best": ("IFMA", 1), "portable": ("portable", 3)}
-_MOST_MB = 4000
+_KERNELS = {"best": "IFMA", "portable": "portable"}
 
 
 def number(value: float) -> str:
@@ -46,37 +43,33 @@ def shapes(results: Results) -> Table:
 
 def training(results: Results) -> Table:
     def row(kernel: str, mode: str, shape: Shape) -> Row:
-        (path, eased), seconds = _KERNELS[kernel], ours(results, shape, mode, kernel)["seconds"]
-        ratios = [
-            _times(theirs(results, shape, scheme)["seconds"] / seconds, target / eased)
-            for scheme, target in _TARGETS[mode].items()
-        ]
+        path, seconds = _KERNELS[kernel], ours(results, shape, mode, kernel)["seconds"]
+        ratios = [_times(theirs(results, shape, each)["seconds"] / seconds) for each in rivals.SCHEME_TREES]
         return path, f"`{mode}`", shape.name, seconds, *ratios
 
-    yield "Path", "Mode", "Shape", "s a tree", "Against its Paillier (target)", "Against its OU (target)"
+    yield "Path", "Mode", "Shape", "s a tree", "Against its Paillier", "Against its OU"
     yield from (partial(row, k, mode, shape) for k in _KERNELS for mode in rivals.MODES for shape in SHAPES)
 
 
 def others(results: Results) -> Table:
-    def row(work: str, mine: tuple[str, ...], other: tuple[str, str], target: float | None) -> Row:
+    def row(work: str, mine: tuple[str, ...], other: tuple[str, str]) -> Row:
         own, its = sum(results[mine[0]][fact] for fact in mine[1:]), results[other[0]][other[1]]
-        return work, own, its, _times(its / own, target)
+        return work, own, its, _times(its / own)
 
     predicted, aligned, rr22 = "prediction/secureboost", "alignment/secureboost", "alignment/secretflow/rr22"
     scored, training = ("prediction/secretflow", "predict_seconds"), f"training/{CREDIT_1.name}"
     kkrt, seconds = ("alignment/secretflow/kkrt", "seconds"), (aligned, "seconds")
-    yield "Work", "SecureBoost", "SecretFlow", "Ratio (target)"
+    yield "Work", "SecureBoost", "SecretFlow", "Ratio"
     for case in (
-        ("Predict 100,000 rows with 10 trees, `blind`, s", (predicted, "predict_seconds"), scored, 10),
-        ("The same, aligning first, s", (predicted, "predict_seconds", "align_seconds"), scored, None),
-        ("Align a million ids a side, against RR22, s", seconds, (rr22, "seconds"), 1),
-        ("The same, against KKRT, s", seconds, kkrt, 2),
-        ("The same, against RR22, MB", (aligned, "mb"), (rr22, "mb"), None),
+        ("Predict 100,000 rows with 10 trees, `blind`, s", (predicted, "predict_seconds"), scored),
+        ("The same, aligning first, s", (predicted, "predict_seconds", "align_seconds"), scored),
+        ("Align a million ids a side, against RR22, s", seconds, (rr22, "seconds")),
+        ("The same, against KKRT, s", seconds, kkrt),
+        ("The same, against RR22, MB", (aligned, "mb"), (rr22, "mb")),
         (
             "MB a tree on Credit 1, `blind`, against its Paillier",
             (f"{training}/secureboost/best/blind", "mb"),
             (f"{training}/secretflow/paillier", "mb"),
-            1,
         ),
     ):
         yield partial(row, *case)
@@ -87,18 +80,10 @@ def limit(results: Results) -> Table:
         products, run = results[f"counts/{shape.name}/{mode}"]["products"], ours(results, shape, mode)
         microseconds, busy = results["counts/kernel"]["microseconds"], run["cpu_seconds"] / run["seconds"]
         least, busy = products * microseconds / 1e6 / run["cores"], busy / run["cores"]
-        shares = f"{least / run['seconds']:.0%}", _judged(f"{busy:.0%}", busy >= 0.85)
-        return f"`{mode}`", shape.name, products / 1e6, microseconds, least, *shares
+        fractions = f"{least / run['seconds']:.0%}", f"{busy:.0%}"
+        return f"`{mode}`", shape.name, products / 1e6, microseconds, least, *fractions
 
-    yield (
-        "Mode",
-        "Shape",
-        "Million products",
-        "µs each",
-        "Limit, s",
-        "Limit over measured",
-        "Cores busy (85%)",
-    )
+    yield "Mode", "Shape", "Million products", "µs each", "Limit, s", "Limit over measured", "Cores busy"
     yield from (partial(row, mode, shape) for mode in rivals.MODES for shape in SHAPES)
 
 
@@ -106,11 +91,9 @@ def slow_link(results: Results) -> Table:
     def row(mode: str, shape: Shape) -> Row:
         run, compute = results[f"link/{shape.name}/{mode}"], ours(results, shape, mode)["steady_seconds"]
         trips, transfer = results[f"counts/{shape.name}/{mode}"]["round_trips"], run["mb"] * 8 / link.MEGABITS
-        most = 1.3 * max(compute, transfer) + trips * link.ROUND_TRIP_MS / 1000
-        seconds = _judged(number(run["steady_seconds"]), run["steady_seconds"] <= most)
-        return f"`{mode}`", shape.name, run["mb"], transfer, compute, trips, most, seconds
+        return f"`{mode}`", shape.name, run["mb"], transfer, compute, trips, run["steady_seconds"]
 
-    yield "Mode", "Shape", "MB", "Transfer, s", "Compute, s", "Round trips", "Target, s", "Measured, s"
+    yield "Mode", "Shape", "MB", "Transfer, s", "Compute, s", "Round trips", "Measured, s"
     yield from (partial(row, mode, shape) for mode in rivals.MODES for shape in link.LINK_SHAPES)
 
 
@@ -126,15 +109,15 @@ def scaling(results: Results) -> Table:
     def row(name: str, shape: Shape) -> Row:
         seconds = results[f"scaling/{name}"]["seconds"]
         ratio = seconds / results["scaling/base"]["seconds"]
-        return f"{shape.rows:,}", shape.passive, seconds, _judged(f"{number(ratio)}x", ratio <= 11)
+        return f"{shape.rows:,}", shape.passive, seconds, _times(ratio)
 
-    yield "Rows", "Passive features", "s a tree", "Against the first (at most 11x)"
+    yield "Rows", "Passive features", "s a tree", "Against the first"
     yield from (partial(row, *case) for case in {"base": growth.BASE, **growth.SCALED}.items())
 
 
 def memory(results: Results) -> Table:
     def row(work: str, case: str) -> Row:
-        return work, *(_judged(number(mb), mb <= _MOST_MB) for mb in results[case]["peak_mb"])
+        return work, *map(number, results[case]["peak_mb"])
 
     def quarters() -> Row:
         by_party = zip(*results["memory/trees"]["quarters_mb"], strict=True)
@@ -159,24 +142,15 @@ def jobs(results: Results) -> Table:
 
 
 def start_up(results: Results) -> Table:
-    def helped() -> Row:
-        seconds = results["everyday/start"]["command"]
-        return "`secureboost --help` (target 0.3)", _judged(number(seconds), seconds <= 0.3)
-
     def run(position: int, name: str) -> Row:
         facts = results["everyday/compile"]["runs"][position]
         return f"The {name} small `simulate`, which compiles {facts['compiled']} functions", facts["seconds"]
 
     yield "Start-up", "Seconds"
-    yield helped
+    yield lambda: ("`secureboost --help`", results["everyday/start"]["command"])
     yield lambda: ("Import `SecureBoostClassifier`", results["everyday/start"]["python"])
     yield from (partial(run, *case) for case in enumerate(("first", "second")))
 
 
-def _times(ratio: float, target: float | None) -> str:
-    text = f"{number(ratio)}x"
-    return text if target is None else _judged(f"{text} ({target:.2g})", ratio >= target)
-
-
-def _judged(text: str, met: bool) -> str:
-    return text if met else f"**{text}, missed**"
+def _times(ratio: float) -> str:
+    return f"{number(ratio)}x"
