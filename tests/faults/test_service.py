@@ -183,7 +183,7 @@ def test_another_protocol_version_is_named(served):
 
 
 def test_the_manual_states_the_limits_in_force():
-    page = (ROOT / "docs/faults.md").read_text()
+    page = (ROOT / "docs/limits.md").read_text()
     for name in (
         "ROWS",
         "COLUMNS",
