@@ -79,7 +79,7 @@ def test_jobs_of_several_peers_run_at_once_and_stay_apart(served):
     with sending(meet), ThreadPoolExecutor(len(jobs)) as pool:
         models = list(pool.map(train, jobs))
     assert len({model.part.forest.model_dump_json() for model in models}) == 1
-    with pytest.raises(RefusedError, match="no share of this model"):
+    with pytest.raises(RefusedError, match="no part of this model"):
         ask(served, wire.Predict(align=ALIGN, run=models[0].part.run, mode="blind"), "insurer")
 
 
@@ -176,8 +176,8 @@ def test_a_fault_in_a_peers_file_is_told_to_its_operator_alone(served, caplog, t
 
 def test_another_protocol_version_is_named(served):
     with (
-        patch("secureboost.transport.client.PROTOCOL_VERSION", "2"),
-        pytest.raises(RefusedError, match="telco does not speak protocol version 2: it speaks version 1"),
+        patch("secureboost.transport.client.PROTOCOL_VERSION", "99"),
+        pytest.raises(RefusedError, match="telco speaks protocol version 2, and this party version 99"),
     ):
         served.fit("--retry-seconds=3600")
 
