@@ -50,7 +50,7 @@ def test_the_api_page_has_every_public_name(name):
     page, public = (ROOT / "docs/api.md").read_text(), getattr(secureboost, name)
     assert f"`{signature(public) if inspect.isfunction(public) else name}" in page
     ours = [kind for kind in getattr(public, "__mro__", []) if kind.__module__.startswith("secureboost.api")]
-    # `folder` is how the package's own code reaches a party's files, and scikit-learn adds the `set_` methods.
+    # `folder` is for the package's own use, and scikit-learn adds the `set_` methods.
     for member in {key for kind in ours for key in vars(kind) if not re.match(r"_|folder$|set_", key)}:
         value = getattr(public, member)
         assert f"`{signature(value) if callable(value) else member}`" in page
