@@ -7,12 +7,14 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple
 
 from cryptography import x509
 
 from secureboost.active.connection import PeerData
 from secureboost.active.models.store import ModelStore
+from secureboost.compute.settings import usable_cores
 from secureboost.crypto.paillier.native.speed import kernel_path, measure_speed
 from secureboost.errors import InputError, RefusedError, SecureBoostError
 from secureboost.party import trust
@@ -20,9 +22,11 @@ from secureboost.party.certificates import read_certificates
 from secureboost.party.folder import PartyFolder
 from secureboost.passive.catalog import read_dataset, read_lists, withheld_rows
 from secureboost.passive.consent import Matcher
-from secureboost.passive.ledger import Ledger, name_mark
+from secureboost.passive.ledger import LEDGER_FILE, Ledger, name_mark
 from secureboost.passive.parts import PartStore
+from secureboost.protocol.binned_rows import unreadable
 from secureboost.protocol.messages import fetch_offers
+from secureboost.storage import AnyRecord, read_archive
 from secureboost.transport import probe
 from secureboost.transport.client import Target, VersionError, dial
 from secureboost.transport.link import PROTOCOL_VERSION
@@ -65,7 +69,7 @@ class Steps:
 
 def check_machine() -> Iterator[Finding]:
     yield Finding("software", True, f"{version('secureboost')}, protocol version {PROTOCOL_VERSION}")
-    yield Finding("kernels", True, f"{kernel_path()} ({_PATHS[kernel_path()]}), {os.cpu_count()} cores")
+    yield Finding("kernels", True, f"{kernel_path()} ({_PATHS[kernel_path()]}), {usable_cores()} cores")
     times = ", ".join(f"{name} {value:,.1f}" for name, value in vars(measure_speed()).items())
     yield Finding("speed", True, f"microseconds of one core for a ciphertext at 2048 bits: {times}")
 
@@ -84,7 +88,19 @@ def check_folder(folder: PartyFolder) -> Iterator[Finding]:
     for name in store.names():
         yield finding(f"model {name}", partial(_model, store, name))
     for path in sorted(folder.path.glob("checkpoints/*.npz")):
-        yield Finding(f"run {path.stem}", True, "running or interrupted; train --resume finishes it")
+        yield finding(f"run {path.stem}", partial(_checkpoint, path))
+    if (folder.path / LEDGER_FILE).exists():
+        yield finding("ledger", partial(_ledger, folder))
+
+
+def _checkpoint(path: Path) -> str:
+    read_archive(path, AnyRecord)
+    return "running or interrupted; train --resume finishes it"
+
+
+def _ledger(folder: PartyFolder) -> str:
+    Ledger(folder.path).close()
+    return "whole"
 
 
 def _identity(folder: PartyFolder) -> str:
@@ -114,7 +130,7 @@ def _disk(folder: PartyFolder) -> str:
 
 
 def _peer(folder: PartyFolder, name: str) -> str:
-    known, parts = trust.anchors(folder, name), len(PartStore(folder, name).all())
+    known, parts = trust.anchors(folder, name), PartStore(folder, name).check()
     held = f"; {parts} model parts held for it" if parts else ""
     if not (vouching := known.pinned + known.authorities):
         return f"no longer trusted{held}"
@@ -131,8 +147,8 @@ def _dataset(folder: PartyFolder, name: str) -> str:
     with closing(Ledger(folder.path)) as ledger:
         for peer, grant in grants.items():
             ledger.spent(peer, name_mark(name))
-            for column in grant.columns:
-                table.is_text(column)
+            for fault in unreadable(table, grant.columns, PartStore(folder, peer).features).values():
+                raise fault
     opted_out = f"; {withheld:,} opted out" if lists else ""
     return f"{table.rows - withheld:,} rows on offer to {', '.join(grants) or 'nobody'}{opted_out}"
 

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from secureboost.active.labels import check_event, event_pair, order_classes
+from secureboost.active.labels import check_event, event_pair, order_classes, refuse_strays
 from secureboost.active.models.lease import Lease, save_as
 from secureboost.active.models.model import Model
 from secureboost.active.models.scorecard import check_points, own_curves, to_points
@@ -79,6 +79,8 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
                 more = (_entry(each, position) for each in (sample_weight_eval_set, base_margin_eval_set))
                 parts.append(Part(frame_table(frame, id_columns, "eval_set"), labels, *more))
         examples = stacked_examples(parts, self._class_names(y, base))
+        if base is None and examples.labels.class_names and not str(self.objective).startswith("multi:"):
+            refuse_strays(examples.labels.values, examples.labels.class_names, lambda row: f"y, row {row}")
         options = TrainingOptions(**{each.name: getattr(self, each.name) for each in fields(TrainingOptions)})
         lease = Lease(folder)
         job = make_job(folder, examples, self.federation.peers, lease.name, options, WarningObserver(), base)
@@ -148,7 +150,7 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
     @property
     def feature_importances_(self) -> Float64s:
         """For `feature_names_`, and as in XGBoost: the mean gain of a split, scaled to sum to 1."""
-        totals = self._model.forest.importance()
+        totals = self._model.clear_forest("its importance").importance()
         gains = totals.gain / np.maximum(totals.splits, 1)
         return np.asarray(gains / (gains.sum() or 1))
 

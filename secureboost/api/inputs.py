@@ -6,6 +6,7 @@ import logging
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
 from itertools import takewhile
 from os import PathLike
 from pathlib import Path
@@ -29,7 +30,11 @@ _PACKAGE = Path(__file__).parents[1]
 
 def distinct_classes(y: Any) -> tuple[NDArray[Any], NDArray[np.intp]]:
     try:
-        check_classification_targets(labels := column_or_1d(y))
+        labels = column_or_1d(y)
+        if labels.dtype == object and not any(isinstance(value, str) for value in labels):
+            # scikit-learn takes objects for classes only if they are text.
+            labels = np.array([float(one) if isinstance(one, Decimal) else one for one in labels])
+        check_classification_targets(labels)
         return np.unique(labels, return_inverse=True)
     except (TypeError, ValueError) as error:
         raise InputError(

@@ -9,10 +9,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from secureboost import limits
 from secureboost.active.connection import PeerData
+from secureboost.active.training.selection import feature_name
+from secureboost.api.inputs import WarningObserver
 from secureboost.api.party import Federation, id_columns_of
 from secureboost.compiled import load_numba
 from secureboost.data import frame_table
@@ -44,6 +46,14 @@ _OPEN_TERMS = {
 _STOP_SECONDS = 10
 
 
+class Offered(NamedTuple):
+    """`aliases` are by peer, and `faults` by feature: an unreadable column matters only if it is used."""
+
+    peers: list[PeerData]
+    aliases: dict[str, list[str]]
+    faults: dict[str, InputError]
+
+
 @dataclass(frozen=True)
 class Simulation:
     active: PartyFolder
@@ -57,13 +67,15 @@ class Simulation:
         *,
         encoding: str = "utf-8",
         publish_names: bool = False,
-    ) -> list[PeerData]:
+    ) -> Offered:
         """Have each passive party offer its file, whole."""
-        for folder, file in zip(self.passive.values(), files, strict=True):
+        offered = Offered([PeerData(name, dataset) for name in self.passive], {}, {})
+        for (name, folder), file in zip(self.passive.items(), files, strict=True):
             with folder.editing() as config:
                 # An earlier simulation in this folder may have shared other columns.
                 config.get("datasets", {}).pop(dataset, None)
-            grant_table(
+            faults: dict[str, InputError] = {}
+            aliases = grant_table(
                 folder,
                 dataset,
                 file,
@@ -71,9 +83,15 @@ class Simulation:
                 ACTIVE,
                 publish_names=publish_names,
                 encoding=encoding,
-                terms=_OPEN_TERMS,
+                terms={
+                    **_OPEN_TERMS,
+                    "beside": [name for name in self.passive if self.passive[name] is not folder],
+                },
+                faults=faults,
             )
-        return [PeerData(name, dataset) for name in self.passive]
+            offered.aliases[name] = list(aliases.values())
+            offered.faults.update({feature_name(name, aliases[column]): faults[column] for column in faults})
+        return offered
 
 
 def make_parties(root: Path, names: Sequence[str]) -> Simulation:
@@ -83,6 +101,9 @@ def make_parties(root: Path, names: Sequence[str]) -> Simulation:
     active, passive = _folder(root, ACTIVE), {name: _folder(root, name) for name in names}
     for folder in passive.values():
         trust(folder, active.certificate_file, name=ACTIVE)
+        for name, other in passive.items():
+            if other is not folder:
+                trust(folder, other.certificate_file, name=name)
         with folder.editing() as config:
             config["max_jobs"] = limits.MAX_CONNECTIONS
     return Simulation(active, passive)
@@ -109,7 +130,7 @@ def _folder(root: Path, name: str) -> PartyFolder:
     if not mark.exists():
         # This refuses a real party's folder, whose policy a simulation must never open up.
         PartyFolder.create(folder.path, name)
-        mark.touch()
+        mark.touch(0o600)
     return folder
 
 
@@ -157,8 +178,10 @@ def simulate(
     ):
         with passive_id_columns(id_columns, id_columns_of(passive_id), "passive_id") as theirs:
             files = [_as_file(data, theirs, name, parties.passive[name]) for name, data in passive.items()]
-            peers = parties.offer(TRAINING_DATASET, files, theirs, publish_names=publish_names)
-        yield Federation(parties.active.path, tuple(peers), id_columns)
+            offered = parties.offer(TRAINING_DATASET, files, theirs, publish_names=publish_names)
+        for feature, fault in offered.faults.items():
+            WarningObserver().say(f"{fault} Until then, a fit is refused unless it drops {feature}.")
+        yield Federation(parties.active.path, tuple(offered.peers), id_columns)
 
 
 def _as_file(data: Any, id_columns: Sequence[str], name: str, folder: PartyFolder) -> Path:

@@ -45,7 +45,7 @@ def predict_command(
     prediction = batch.predict()
     more = {"points": to_points(prediction.values[:, 0], scale)} if points else {}
     write_predictions(out, batch.table, prediction, **more)
-    facts = prediction_facts(prediction, options.mode)
+    facts = prediction_facts(prediction, batch.mode.name)
     show(as_json, facts, prediction_text(prediction, "scored", out))
 
 
@@ -90,7 +90,7 @@ def explain_command(
     batch = read_batch(scoring, options)
     explained = explain(batch, class_name)
     write_rows(out, batch.table, explained.columns(reasons))
-    facts = prediction_facts(explained.prediction, options.mode)
+    facts = prediction_facts(explained.prediction, batch.mode.name)
     show(as_json, facts, prediction_text(explained.prediction, "explained", out))
 
 
@@ -130,6 +130,7 @@ def report_command(
     from secureboost.active.models.store import ModelStore
     from secureboost.cli.summaries import read_batch
     from secureboost.party.folder import PartyFolder
+    from secureboost.party.outputs import REPORT
     from secureboost.report.evidence import gather
     from secureboost.report.page import write_report
 
@@ -137,7 +138,7 @@ def report_command(
         raise InputError(f"The report is an HTML page, so --out must end in .html, which {out} does not.")
     if file is None and (alone or peers):
         raise InputError("--alone and --peer need a FILE of labelled rows to score.")
-    check_output(out, file)
+    check_output(out, file, kind=REPORT)
     party = PartyFolder.open(folder)
     if file:
         batch = read_batch(ScoringArguments(folder, file, name, peers, ids, encoding), options)

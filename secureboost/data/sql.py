@@ -40,7 +40,7 @@ def sql_table(url: str, table: str, id_columns: Sequence[str]) -> Table:
         for secret in filter(None, [address.password, *address.normalized_query.get("password", ())]):
             reason = reason.replace(secret, "***")
         raise InputError(f"Cannot read {name}: {reason}. Check the URL, the driver and the rights.") from None
-    source = memory_source(name, header, batches, lambda row: f"{name}, row {row + 1} in order of id")
+    source = memory_source(name, header, batches, lambda row: f"{name}, row {row + 1} in order of id", ".")
     return Table(source, id_columns)
 
 
@@ -58,11 +58,8 @@ def _address(url: str) -> "URL":
     if address.drivername in ("postgres", "postgresql"):
         return address.set(drivername="postgresql+psycopg")
     # SQLite would create the file.
-    if (
-        address.get_backend_name() == "sqlite"
-        and not address.query
-        and not Path(address.database or "").is_file()
-    ):
+    is_file = address.get_backend_name() == "sqlite" and not address.query
+    if is_file and not Path(address.database or "").is_file():
         raise InputError(f"There is no SQLite file {address.database!r}. Check the path.")
     return address
 

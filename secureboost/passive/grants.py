@@ -19,8 +19,10 @@ from secureboost.party.trust import anchors
 from secureboost.passive.catalog import database_table, read_dataset, read_lists, withheld_rows
 from secureboost.passive.consent import Matcher, Objectors
 from secureboost.passive.ledger import Ledger, name_mark
+from secureboost.passive.parts import PartStore
 from secureboost.passive.policy import QUOTAS
 from secureboost.passive.refresh import Refresh, record_lists
+from secureboost.protocol.binned_rows import default_features, unreadable
 from secureboost.storage import reading
 
 
@@ -40,11 +42,16 @@ def grant_table(
     refresh_seconds: float | None = None,
     accept: bool = False,
     say: Callable[[str], None] = lambda _: None,
-    terms: Mapping[str, object] | None = None,
+    terms: Mapping[str, Any] | None = None,
+    faults: dict[str, InputError] | None = None,
 ) -> dict[str, str]:
-    """Offer a table to a peer. Settings that are not named stay as they were. Returns the aliases."""
+    """Offer a table to a peer. Settings that are not named stay as they were. Returns the aliases.
+
+    A column that cannot be read is refused, unless there is `faults` to note it in.
+    """
     checked_name(name, "data set")
-    anchors(folder, peer)
+    for party in peer, *(terms or {}).get("beside", ()):
+        anchors(folder, party)
     known, terms = folder.config.datasets.get(name), dict(terms or {})
     read_as = encoding or (known and known.encoding) or "utf-8"
     if database_env:
@@ -65,8 +72,10 @@ def grant_table(
         raise InputError(f"{file}: the id cannot be shared as a column. Take it out of --columns.")
     # A fault in the file is shown to its owner now; a peer would only hear that there is one.
     len(table.ids)
-    for column in chosen:
-        table.is_text(column)
+    for column, fault in unreadable(table, chosen, PartStore(folder, peer).features).items():
+        if faults is None:
+            raise fault
+        faults[column] = fault
     theirs = [column for grant in others.values() for column in known.offered(grant)] if known else []
     _check_not_awaited(name, others, set(chosen).difference(known.aliases if known else ()))
     refresh = Refresh(
@@ -122,7 +131,7 @@ def _starting_grant(known: Dataset | None, peer: str, table: Table) -> Grant:
     if known and known.aliases and not (known.shared or known.withdrawn):
         # The grant was deleted and not kept, so only the aliases show which columns it had.
         return Grant(columns=list(known.aliases))
-    return Grant(columns=list(table.columns))
+    return Grant(columns=default_features(table, table.columns))
 
 
 def _check_same_source(folder: PartyFolder, name: str, new: Dataset, others: Sequence[str]) -> None:

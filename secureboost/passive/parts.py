@@ -7,21 +7,53 @@ unsettled until the active party says whether its own write happened. Only that 
 import itertools
 import os
 import re
+import shutil
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import PositiveInt
 
 from secureboost.arrays import UInt16s, UInt64s
-from secureboost.boosting.lookup import LookupTable, StoredLookup
+from secureboost.boosting.binning import FeatureBins
+from secureboost.boosting.lookup import LookupTable, Record, StoredLookup
 from secureboost.errors import InputError, ProtocolError, RefusedError
 from secureboost.party.folder import PartyFolder
-from secureboost.storage import Versioned, read_archive, read_record, write_archive, write_bytes, write_record
+from secureboost.protocol.modes import Mode
+from secureboost.sealed.tree import SealedTree
+from secureboost.storage import (
+    StrictModel,
+    Versioned,
+    read_archive,
+    read_record,
+    try_record,
+    write_archive,
+    write_bytes,
+    write_record,
+)
 from secureboost.transport import federation_pb2 as wire
 
 EXPIRY_DAYS = 7
+
+
+class SealedTrees(StrictModel):
+    """This party is number `party` of `group` passive ones."""
+
+    party: int
+    group: int
+    outputs: PositiveInt
+    trees: list[SealedTree]
+
+
+class StoredRound(Versioned):
+    """What one round of an unfinished sealed run added at this party."""
+
+    tag: str
+    trees: list[SealedTree]
+    records: list[Record]
 
 
 class PassivePart(Versioned):
@@ -33,6 +65,15 @@ class PassivePart(Versioned):
     software_version: str
     aliases: list[str]
     lookup: StoredLookup
+    # Only in a sealed model's part.
+    sealed: SealedTrees | None = None
+
+    def check_task(self, align: wire.Align, mode: Mode) -> None:
+        """A sealed model's paths are never opened, and its secret shares serve only the same parties."""
+        if mode.sealed != (self.sealed is not None):
+            raise RefusedError(f"this model {'is' if self.sealed else 'is not'} sealed, and keeps its mode")
+        if self.sealed and (align.party, align.group) != (self.sealed.party, self.sealed.group):
+            raise RefusedError("this model was trained with other passive parties, or in another order")
 
 
 @dataclass(frozen=True)
@@ -53,15 +94,33 @@ class PartStore:
     def __init__(self, folder: PartyFolder, peer: str) -> None:
         self._folder = folder.path / "shares" / peer
 
+    def survey(self) -> dict[str, PassivePart | str]:
+        """By run, the part, or in a word why it cannot be read."""
+        return {path.stem: try_record(path, PassivePart) for path in sorted(self._folder.glob("*.json"))}
+
     def all(self) -> list[PassivePart]:
-        parts = [read_record(path, PassivePart) for path in self._folder.glob("*.json")]
+        """Those that can be read."""
+        parts = [part for part in self.survey().values() if isinstance(part, PassivePart)]
         return sorted(parts, key=lambda part: part.created)
+
+    def features(self) -> Iterator[FeatureBins]:
+        for part in self.all():
+            yield from part.lookup.features
+
+    def check(self) -> int:
+        """Read every draft and part, and count the parts."""
+        for path in self._folder.glob("*.npz"):
+            read_archive(path, PassivePart)
+        return len([read_record(path, PassivePart) for path in self._folder.glob("*.json")])
 
     def load(self, run: str) -> PassivePart:
         path = self._path(run, "json")
         if not path.exists():
             raise RefusedError("it holds no part of this model; the part was deleted or never stored there")
-        part = read_record(path, PassivePart)
+        if isinstance(part := try_record(path, PassivePart), str):
+            raise RefusedError(
+                f"it cannot read its part of this model ({part}); its operator runs `secureboost doctor`"
+            )
         if part.run != run:
             raise RefusedError("its part of this model comes from another training run")
         return part
@@ -80,6 +139,8 @@ class PartStore:
         for runs, suffixes in (word.kept, ("npz", "unsettled")), (word.dropped, ("npz", "json", "unsettled")):
             for run, suffix in itertools.product(runs, suffixes):
                 self._path(run, suffix).unlink(missing_ok=True)
+        for run in *word.kept, *word.dropped:
+            shutil.rmtree(self._path(run, "rounds"), ignore_errors=True)
 
     def old_unsettled_runs(self) -> list[str]:
         return [path.stem for path in self._folder.glob("*.unsettled") if _is_old(path)]
@@ -103,6 +164,16 @@ class PartStore:
         self.keep_draft(run)
         return Draft(part, binned, arrays.get("marks"))
 
+    def save_round(self, run: str, number: int, grown: StoredRound) -> None:
+        """A round that is grown again replaces the earlier one."""
+        write_record(self._path(run, "rounds") / f"{number}.json", grown)
+        self.keep_draft(run)
+
+    def load_round(self, run: str, number: int) -> StoredRound:
+        if not (path := self._path(run, "rounds") / f"{number}.json").exists():
+            raise RefusedError("it lacks a round of this run; train again without --resume")
+        return read_record(path, StoredRound)
+
     def keep_draft(self, run: str) -> None:
         with suppress(FileNotFoundError):
             os.utime(self._path(run, "npz"))
@@ -122,6 +193,7 @@ def expire_drafts(folder: PartyFolder) -> None:
         for path in folder.path.glob(f"shares/*/{pattern}"):
             if _is_old(path):
                 path.unlink(missing_ok=True)
+                shutil.rmtree(path.with_suffix(".rounds"), ignore_errors=True)
 
 
 def _is_old(path: Path) -> bool:

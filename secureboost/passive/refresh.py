@@ -15,6 +15,8 @@ from secureboost.data.files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 from secureboost.errors import InputError
 from secureboost.party.folder import PartyFolder
 from secureboost.passive.consent import Objectors
+from secureboost.passive.parts import PartStore
+from secureboost.protocol.binned_rows import read_by_any
 from secureboost.storage import StrictModel, Versioned, read_record, write_record
 
 _SAMPLE_ROWS = 20_000
@@ -148,9 +150,14 @@ class Refresh:
         """The columns that can be read, in one pass if all can."""
         try:
             return list(zip(names, self._table.features(names, rows), strict=True))
-        except InputError as error:
+        except InputError:
             if half := len(names) // 2:
                 return self._read(names[:half], rows) + self._read(names[half:], rows)
+        peers = self._folder.config.peers
+        trained = (feature for peer in peers for feature in PartStore(self._folder, peer).features())
+        try:
+            return [(names[0], read_by_any(self._table, names[0], rows, trained))]
+        except InputError as error:
             self._faults[names[0]] = error
             return []
 

@@ -36,12 +36,13 @@ _JOBS = Gauge("secureboost_conversations", "Conversations with peers now, by kin
 class PassiveService:
     def __init__(self, folder: PartyFolder, address: str, compute: Compute, encoding: str = "utf-8") -> None:
         check_compute(compute)
-        check_ready(compute.engine, compute.cluster_of(folder.config.name))
+        check_ready(compute.engine_name, compute.cluster_of(folder.config.name))
         self._folder, self._compute = folder, compute
         self._jobs, self._jobs_lock = Counter[str](), threading.Lock()
         self._run_conversations = RunConversations()
         expire_drafts(folder)
         self._ledger = Ledger(folder.path)
+        self._ledger.recover()
         self._quotas, self._catalog = Quotas(self._ledger), Catalog(folder, self._ledger, encoding)
         self._listener = Listener(
             address, lambda: trust.server_credentials(folder), conversations(self.converse)
@@ -144,7 +145,7 @@ def _offer(permit: Permit) -> wire.Offer:
         wire.Offer.Column(alias=alias, reason=grant.reasons.get(column))
         for alias, column in permit.columns().items()
     ]
-    return wire.Offer(columns=columns, purposes=grant.purposes)
+    return wire.Offer(columns=columns, purposes=grant.purposes, modes=grant.modes)
 
 
 class RunConversations:

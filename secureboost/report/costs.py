@@ -63,7 +63,7 @@ def round_times(costs: Costs) -> Chart | None:
 
 
 def exchanges(model: Model) -> list[Exchange]:
-    forest, part = model.forest, model.part
+    forest, part = model.clear_forest("a report"), model.part
     records, splits = forest.record_counts(len(part.peers) + 1), forest.importance().splits
     owners, sums = np.array([feature.party for feature in forest.features]), _sums_of_a_bin(model)
     return [
@@ -85,4 +85,11 @@ def _sums_of_a_bin(model: Model) -> int:
     part = model.part
     local = 0 if part.continued_from else int(str(part.options["local_trees"] or 0))
     rounds, depth = max(0, len(part.costs.tree_seconds) - local), int(str(part.options["max_depth"]))
-    return planned_sums(wire.Train(summed_rounds=rounds, outputs=model.forest.outputs, max_depth=depth))
+    return planned_sums(
+        wire.Train(
+            mode=str(part.options["mode"]),
+            summed_rounds=rounds,
+            outputs=model.forest.outputs,
+            max_depth=depth,
+        )
+    )

@@ -42,17 +42,17 @@ class Drawing(NamedTuple):
 
 
 def sketches(model: Model) -> list[Sketch]:
-    levels = min(_SKETCH_LEVELS, int(model.forest.flat.depth.max(initial=1)))
+    levels = min(_SKETCH_LEVELS, int(model.clear_forest("a report").flat.depth.max(initial=1)))
     return [
         Sketch(_title(model, number), _blocks(model, tree, levels))
-        for number, tree in enumerate(model.forest.trees[:_MOST_SKETCHES])
+        for number, tree in enumerate(model.clear_forest("a report").trees[:_MOST_SKETCHES])
     ]
 
 
 def drawings(model: Model) -> list[Drawing]:
     return [
         Drawing(_title(model, number), _node(model, tree, 0, _DRAWING_LEVELS))
-        for number, tree in enumerate(model.forest.trees[:_MOST_DRAWINGS])
+        for number, tree in enumerate(model.clear_forest("a report").trees[:_MOST_DRAWINGS])
     ]
 
 

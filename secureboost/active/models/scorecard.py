@@ -12,8 +12,9 @@ from secureboost.boosting.objectives import HALF_LOGIT, LINKS, LOGIT
 from secureboost.errors import InputError
 from secureboost.options import ScoreScale
 from secureboost.party.folder import PartyFolder
+from secureboost.party.outputs import check_output, record_kind
 from secureboost.protocol.handover import CurvePoint, CurveScale, HandedCurves, curve_points
-from secureboost.storage import write_record
+from secureboost.storage import encode_record, write_output
 
 # A forest's probability can be exactly 0 or 1, which has no odds.
 _LEAST_PROBABILITY = 1e-9
@@ -46,9 +47,11 @@ def points_a_margin(model: Model, scale: ScoreScale) -> float | None:
 
 def own_curves(model: Model, scale: ScoreScale) -> list[CurvePoint]:
     """The model's constant, then this party's features."""
-    curves = party_curves(model.forest, 0, model.lookup)
+    curves = party_curves(model.clear_forest("its curves"), 0, model.lookup)
     named, constants = _curve_scale(model, scale), []
-    for output, margin in zip(named.outputs, curve_constant(model.forest).tolist(), strict=True):
+    for output, margin in zip(
+        named.outputs, curve_constant(model.clear_forest("its curves")).tolist(), strict=True
+    ):
         points = None if named.points is None else points_at_even_odds(scale) + margin * named.points
         constants.append(CurvePoint("(constant)", "", model.part.rows, output, margin, points))
     return constants + curve_points(model.lookup.features, curves, named)
@@ -63,9 +66,10 @@ def hand_curves(folder: PartyFolder, model: Model, peer: str, scale: ScoreScale,
         run=model.part.run,
         snapshot=model.part.peers[position].snapshot,
         scale=_curve_scale(model, scale),
-        steps=curve_steps(model.forest, position + 1),
+        steps=curve_steps(model.clear_forest("its curves"), position + 1),
     )
-    write_record(out, handed)
+    check_output(out, record_kind("a file of curves for a peer", HandedCurves))
+    write_output(out, encode_record(handed))
     folder.log("curves", peer=peer, model=str(model), run=model.part.run)
 
 

@@ -27,7 +27,7 @@ class Importance(NamedTuple):
 
 def importance(model: Model, own_name: str) -> dict[str, list[Importance]]:
     """By "feature" and by "party", the most gain first."""
-    features, totals = model.forest.features, model.forest.importance()
+    features, totals = model.forest.features, model.clear_forest("its importance").importance()
     owners, parties = (
         [each.party for each in features],
         [own_name, *(peer.name for peer in model.part.peers)],

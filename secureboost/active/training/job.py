@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from secureboost import limits
 from secureboost.active.connection import PeerData
 from secureboost.active.examples import Examples
 from secureboost.active.models.model import Model
@@ -11,7 +12,7 @@ from secureboost.boosting.objectives import make_objective, output_count
 from secureboost.boosting.options import OBJECTIVES
 from secureboost.compute.engines import check_ready
 from secureboost.errors import InputError
-from secureboost.options import TrainingOptions, check_training_options
+from secureboost.options import TrainingOptions, check_choice, check_training_options
 from secureboost.party.config import checked_name
 from secureboost.party.folder import PartyFolder
 from secureboost.protocol.modes import MODES, Mode
@@ -32,6 +33,11 @@ class Job:
     @property
     def mode(self) -> Mode:
         return MODES[self.options.mode]
+
+    @property
+    def sealed(self) -> bool:
+        """Without a peer there is nobody to hide anything from."""
+        return self.mode.sealed and bool(self.peers)
 
     @property
     def outputs(self) -> int:
@@ -61,7 +67,8 @@ def make_job(
 ) -> Job:
     """Check all that can be checked without a peer, and fill in what follows from the data."""
     check_training_options(options)
-    check_ready(options.engine, options.cluster_of(folder.config.name))
+    options = _with_cipher(options, observer)
+    check_ready(options.engine_name, options.cluster_of(folder.config.name))
     labels = examples.labels
     if options.objective is None:
         options = replace(options, objective=_objective_of(base) if base else labels.default_objective)
@@ -74,8 +81,24 @@ def make_job(
         observer.say(f"{examples.table.rows - len(labelled):,} rows have no label and are left out.")
     if base:
         _check_continuable(base, examples, peers)
+        if peers and base.sealed != MODES[options.mode].sealed:
+            raise InputError(f"{base} can be continued only in its own mode, {base.part.options['mode']}.")
         base.check_join(options.join)
     return Job(folder, examples, peers, checked_name(name, "model"), options, observer, base)
+
+
+def _with_cipher(options: TrainingOptions, observer: Observer) -> TrainingOptions:
+    cipher, ciphers = options.cipher, MODES[options.mode].ciphers
+    if (
+        cipher is None
+        and ciphers[0] != "paillier"
+        and (options.engine or options.key_bits or options.scheduler)
+    ):
+        observer.say("The cipher is paillier, since --engine, --key-bits and --scheduler belong to it.")
+        cipher = "paillier"
+    check_choice(f"In the mode {options.mode}, cipher", cipher := cipher or ciphers[0], ciphers)
+    key_bits = options.key_bits or min(limits.KEY_SIZES)
+    return replace(options, cipher=cipher, key_bits=key_bits if cipher == "paillier" else None)
 
 
 def _objective_of(base: Model) -> str:
