@@ -142,5 +142,6 @@ def test_the_manuals_commands(tmp_path):
     printed = run_page("docs/service.md", tmp_path).stdout
     scores = [json.loads(line) for line in printed.splitlines() if line.startswith('{"model"')]
     assert [score["version"] for score in scores] == [1, 2, 1]
+    assert all(score.pop("table_age_seconds").keys() == {"telco"} for score in scores)
     assert scores[0] == scores[2] != scores[1]
     assert "secureboost_scores_total" in printed and "SERVING" in printed
