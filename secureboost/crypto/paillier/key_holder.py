@@ -25,24 +25,24 @@ class KeyHolder:
         self.public_key, self._threads, self._on_close = public_key, ThreadPool(threads), on_close
         self._cipher: Cipher | None = cipher
 
-    def encrypt(self, layout: Layout, pairs: Int64s, slots: Int32s, announce: int = 1) -> Iterator[bytes]:
+    def encrypt(self, layout: Layout, pairs: Int64s, slots: Int32s, planned: int = 1) -> Iterator[bytes]:
         """Batches of ciphertexts in row order, with pairs[r, j] in slot slots[r, j] of row r (-1: nowhere).
 
-        `pairs` is (rows, m, 2) and `slots` is (rows, m); a row names no slot twice. The tables are sized for
-        all the uploads announced so far, so a run that announces them at its start builds each table once.
+        `pairs` is (rows, m, 2) and `slots` is (rows, m); a row names no slot twice. `planned` counts the
+        uploads to come that no earlier call counted, so that the cipher can size its tables once for the run.
         """
         _check_rows(layout, pairs, slots)
         pairs, slots = np.ascontiguousarray(pairs, np.int64), np.ascontiguousarray(slots, np.int32)
         return self.encrypt_packed(
-            layout, partial(pack_rows, layout, self.public_key.n, pairs, slots), announce
+            layout, partial(pack_rows, layout, self.public_key.n, pairs, slots), planned
         )
 
     def encrypt_packed(
-        self, layout: Layout, pack: Callable[[range], UInt64s], announce: int = 1
+        self, layout: Layout, pack: Callable[[range], UInt64s], planned: int = 1
     ) -> Iterator[bytes]:
         """As `encrypt`, where `pack` gives the plaintexts with those numbers."""
         cipher = self._cipher_for(layout)
-        cipher.prepare(announce * layout.ciphertexts)
+        cipher.prepare(planned * layout.ciphertexts)
         size = self._threads.task_size(layout.ciphertexts, cipher.batch)
         per_frame = limits.FRAME_BYTES // layout.ciphertext_bytes
 
@@ -75,7 +75,7 @@ class KeyHolder:
             for batch, sums in enumerate(self._threads.map(decrypt_batch, batches)):
                 blocks[batch * size * layout.blocks_per_reply :][: len(sums)] = sums
         except SumOutOfRangeError:
-            # Whether a crafted reply is accepted says something of its plaintext: allow no second try.
+            # Whether a crafted reply is accepted would tell the peer about its plaintext, so drop the key.
             self._cipher = None
             raise
         return by_cell(layout, cells, blocks)
