@@ -56,7 +56,7 @@ class TrainingOptions(Compute, BoostingOptions):
     cipher: str | None = option(
         None,
         "How sums by bin are encrypted: lattice or paillier. Default: lattice in the sealed mode, unless "
-        "--engine, --key-bits or --scheduler is given.",
+        "--engine, --key-bits or --scheduler is given; else paillier.",
     )
     key_bits: int | None = option(None, "The size of a Paillier key: 2048 (default) or 3072.")
     join: str = option("inner", "inner keeps rows that every peer has; left keeps all, with gaps as missing.")

@@ -1,7 +1,7 @@
 """The passive party's side of a training run."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from importlib.metadata import version
 
@@ -17,7 +17,8 @@ from secureboost.passive.parts import Draft, PassivePart, SealedTrees, checked_r
 from secureboost.passive.resuming import check_consent
 from secureboost.passive.sealed_training import SealedTraining
 from secureboost.protocol.binned_rows import bin_training_rows
-from secureboost.protocol.histograms import HistogramServer
+from secureboost.protocol.histograms import HistogramServer, SumAllowance
+from secureboost.protocol.lattice_histograms import LatticeHistogramServer
 from secureboost.protocol.routing import apply_update
 from secureboost.protocol.training import (
     check_plan,
@@ -61,17 +62,9 @@ class TrainingRun:
             self._answer_sums(draft, check)
 
     def _answer_sums(self, draft: Draft, check: Callable[[], None]) -> None:
-        conversation, plan, link = self._conversation, self._plan, self._link
+        conversation, plan = self._conversation, self._plan
         part, lookup = draft.part, LookupTable.from_stored(draft.part.lookup)
-        compute, key = conversation.compute, read_key(conversation.requests.next(wire.Begin), plan)
-        cluster = compute.cluster_of(conversation.folder.config.name)
-        aggregator = partial(
-            make_aggregator, compute.engine_name, key, threads=compute.thread_count, scheduler=cluster
-        )
-        sums = HistogramServer(link, plan, lookup, draft.binned, aggregator, self._charge_sums)
-        with closing(sums):
-            reasons = self._permit.current()[1].reasons
-            tell_features(link, lookup, part.aliases, reasons, part.snapshot, implied_bin=sums.implied_bins)
+        with closing(self._histogram_server(draft, lookup, conversation.requests.next(wire.Begin))) as sums:
             routes = conversation.routing_server(self._mode)
 
             def route(request: wire.Route) -> None:
@@ -86,6 +79,29 @@ class TrainingRun:
                 {wire.Sum: sums.answer, wire.Route: route, wire.Commit: commit, wire.Settle: self._settle},
                 check,
             )
+
+    def _histogram_server(
+        self, draft: Draft, lookup: LookupTable, begin: wire.Begin
+    ) -> HistogramServer | LatticeHistogramServer:
+        plan, link, part, compute = self._plan, self._link, draft.part, self._conversation.compute
+        allowance = SumAllowance(plan, draft.binned.shape[1], self._charge_sums)
+        tell = partial(
+            tell_features, link, lookup, part.aliases, self._permit.current()[1].reasons, part.snapshot
+        )
+        if plan.cipher == "lattice":
+            tell(implied_bin=[feature.bins - 1 for feature in lookup.features])
+            return LatticeHistogramServer(link, lookup, draft.binned, compute.thread_count, allowance)
+        key, cluster = read_key(begin, plan), compute.cluster_of(self._conversation.folder.config.name)
+        aggregator = partial(
+            make_aggregator, compute.engine_name, key, threads=compute.thread_count, scheduler=cluster
+        )
+        with ExitStack() as stack:
+            sums = stack.enter_context(
+                closing(HistogramServer(link, plan, lookup, draft.binned, aggregator, allowance))
+            )
+            tell(implied_bin=sums.implied_bins)
+            stack.pop_all()
+        return sums
 
     def _commit(self, part: PassivePart) -> None:
         self._parts.commit(part)

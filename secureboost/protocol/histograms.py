@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from secureboost.arrays import Int32s, Int64s, UInt16s
-from secureboost.boosting.interfaces import Feature, Level, slots_at
+from secureboost.boosting.interfaces import Feature, HistogramSource, Level, slots_at
 from secureboost.boosting.local import level_totals
 from secureboost.boosting.lookup import LookupTable
 from secureboost.crypto.paillier.aggregator import Aggregator
@@ -28,7 +28,7 @@ class PeerFeatures:
 
 
 @dataclass(frozen=True)
-class _PeerSample:
+class PeerSample:
     """The features of one peer that were drawn for this round."""
 
     peer: PeerFeatures
@@ -73,7 +73,7 @@ class EncryptedHistograms:
 
         return np.concatenate(for_each([sample.peer.link for sample in samples], receive), axis=2)
 
-    def _send_in_slots(self, level: Level, samples: Sequence[_PeerSample]) -> Layout:
+    def _send_in_slots(self, level: Level, samples: Sequence[PeerSample]) -> Layout:
         """Fresh ciphertexts for every row, with its g and h in the slot of its node and zeros elsewhere."""
         outputs = level.slots.shape[1]
         layout = self._layout(level, samples, outputs * level.slot_count, nodes=1)
@@ -84,7 +84,7 @@ class EncryptedHistograms:
         self._upload(samples, layout, level, slots, self._max_depth)
         return layout
 
-    def _send_by_node(self, level: Level, samples: Sequence[_PeerSample]) -> Layout:
+    def _send_by_node(self, level: Level, samples: Sequence[PeerSample]) -> Layout:
         """The paper's way: ciphertexts once a tree, and each row's node in the clear."""
         layout = self._layout(level, samples, 1, nodes=sum(map(slots_at, range(self._max_depth))))
         _request(samples, layout, wire.Sum(by_node=True, node_count=level.slot_count, reuse=level.depth > 0))
@@ -95,7 +95,7 @@ class EncryptedHistograms:
 
     def _upload(
         self,
-        samples: Sequence[_PeerSample],
+        samples: Sequence[PeerSample],
         layout: Layout,
         level: Level,
         slots: Int32s,
@@ -104,31 +104,29 @@ class EncryptedHistograms:
         planned, self._rounds_to_plan = self._rounds_to_plan * uploads_a_round, 0
         _broadcast(samples, self._key.encrypt(layout, level.gradients, slots, planned))
 
-    def _layout(self, level: Level, samples: Sequence[_PeerSample], slots: int, nodes: int) -> Layout:
+    def _layout(self, level: Level, samples: Sequence[PeerSample], slots: int, nodes: int) -> Layout:
         bins = np.concatenate([sample.summed_bins for sample in samples])
         return choose_layout(
             self._key.public_key.bits, len(level.slots), slots, len(bins), nodes * int(bins.sum())
         )
 
-    def _samples(self, sampled: Int32s) -> list[_PeerSample]:
+    def _samples(self, sampled: Int32s) -> list[PeerSample]:
         chosen = [self.features[position] for position in sampled]
         samples = [
-            _PeerSample(
-                peer, [feature.index for feature in chosen if feature.party == peer.features[0].party]
-            )
+            PeerSample(peer, [feature.index for feature in chosen if feature.party == peer.features[0].party])
             for peer in self._peers
         ]
         return [sample for sample in samples if sample.indexes]
 
 
-def _request(samples: Sequence[_PeerSample], layout: Layout, request: wire.Sum) -> None:
+def _request(samples: Sequence[PeerSample], layout: Layout, request: wire.Sum) -> None:
     request.slots, request.rows_per_ciphertext = layout.slots, layout.rows_per_ciphertext
     for sample in samples:
         request.features[:] = sample.indexes
         sample.peer.link.tell(request)
 
 
-def _broadcast(samples: Sequence[_PeerSample], blobs: Iterable[bytes]) -> None:
+def _broadcast(samples: Sequence[PeerSample], blobs: Iterable[bytes]) -> None:
     for blob in blobs:
         for sample in samples:
             sample.peer.link.send(blob)
@@ -139,7 +137,7 @@ def _broadcast(samples: Sequence[_PeerSample], blobs: Iterable[bytes]) -> None:
 class LeftJoinedHistograms:
     """A peer that holds only some of the rows. The others fall in each feature's bin for missing values."""
 
-    def __init__(self, source: EncryptedHistograms, present: Int64s) -> None:
+    def __init__(self, source: HistogramSource, present: Int64s) -> None:
         self.features = source.features
         self._source, self._present = source, present
 
@@ -151,8 +149,25 @@ class LeftJoinedHistograms:
         return sums
 
 
+class SumAllowance:
+    """The sums that a run announced. `charge` is told what each answer discloses, before it is sent."""
+
+    def __init__(self, plan: wire.Train, rows: int, charge: Callable[[float], None]) -> None:
+        self._left, self._most = planned_sums(plan), plan.outputs * slots_at(plan.max_depth - 1)
+        self._rows, self._charge = rows, charge
+
+    def check(self, sums: int) -> None:
+        if not 1 <= sums <= min(self._left, self._most):
+            raise ProtocolError("the run asks for more sums than it announced")
+
+    def spend(self, sums: int) -> None:
+        self.check(sums)
+        self._left -= sums
+        self._charge(equations_a_row(sums, self._rows))
+
+
 class HistogramServer:
-    """The passive party's side. `charge` is told what each answer discloses, before it is sent."""
+    """The passive party's side."""
 
     def __init__(
         self,
@@ -161,10 +176,9 @@ class HistogramServer:
         lookup: LookupTable,
         binned: UInt16s,
         make_aggregator: Callable[[UInt16s, Int32s], Aggregator],
-        charge: Callable[[float], None],
+        allowance: SumAllowance,
     ) -> None:
-        self._link, self._charge, self._plan, self._rows = link, charge, plan, binned.shape[1]
-        self._sums_left = planned_sums(plan)
+        self._link, self._allowance, self._plan, self._rows = link, allowance, plan, binned.shape[1]
         self._summed_bins = np.array([feature.bins - 1 for feature in lookup.features], np.int32)
         # Each feature's fullest bin is not summed: it would cost the most, and the node's total implies it.
         self.implied_bins = [int(np.bincount(bins).argmax()) for bins in binned]
@@ -177,14 +191,12 @@ class HistogramServer:
         link = self._link
         nodes = self._receive_nodes() if request.by_node else None
         sums = request.slots * request.node_count
-        if not 1 <= sums <= min(self._sums_left, self._plan.outputs * slots_at(self._plan.max_depth - 1)):
-            raise ProtocolError("the run asks for more sums than it announced")
+        self._allowance.check(sums)
         layout = Layout(self._plan.key_bits, self._rows, request.slots, request.rows_per_ciphertext)
         features = np.array(request.features, np.uint32).view(np.int32)
         ciphertexts = None if request.reuse else link.receive_run()
         replies = self._aggregator.sum(layout, features, ciphertexts, nodes, request.node_count)
-        self._sums_left -= sums
-        self._charge(equations_a_row(sums, self._rows))
+        self._allowance.spend(sums)
         link.send_run(replies)
 
     def close(self) -> None:

@@ -133,3 +133,8 @@ def receive_exactly(link: Link, size: int, what: str) -> bytes:
     if len(data) != size:
         raise ProtocolError(f"{what} do not fit the run")
     return bytes(data)
+
+
+def tell_all(links: Sequence[Link], request: Any) -> None:
+    for link in links:
+        link.tell(request)

@@ -68,7 +68,7 @@ MODES = {
             _ALWAYS | {Fact.SHAPES},
             ("lattice", "paillier"),
         ),
-        Mode("blind", "shows the active party sums and paths", _BLIND),
+        Mode("blind", "shows the active party sums and paths", _BLIND, ("paillier", "lattice")),
         Mode(
             "classic",
             "is the paper's protocol, which also shows passive parties the nodes",

@@ -6,7 +6,6 @@ The program itself is in `secureboost.sealed`. The active party names each step,
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -98,11 +97,6 @@ class SumsByBin(ExitStack):
             sums = PaillierSums(pair, link, table, self._key_holder, self._aggregator)
         self.callback(sums.close)
         return sums
-
-
-def tell_all(links: Sequence[Link], request: Any) -> None:
-    for link in links:
-        link.tell(request)
 
 
 def read_plan(request: wire.Start, announced: wire.Train) -> Plan:

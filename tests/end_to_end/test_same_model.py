@@ -125,3 +125,17 @@ def test_both_limb_widths_give_one_model(tmp_path):
     result = cli_process("simulate", *files, *options, env=portable)
     assert result.returncode == 0, result.stderr
     assert stored(tmp_path / "portable" / "active", "model") == stored(parties.bank, "here")
+
+
+@pytest.mark.parametrize(("join", "classes"), [("inner", 2), ("left", 3)])
+def test_blind_gives_the_very_same_model_on_the_lattice(parties, join, classes):
+    frames = make_frames(200, WIDTHS)
+    frames[0]["y"] += (frames[0].p0c0 > 7) * (classes - 2)
+    share_all(parties, "ciphers", frames)
+    options = "--mode=blind", f"--join={join}", "--n-estimators=2", "--max-bin=4", "--colsample-bytree=0.8"
+    for cipher in "paillier", "lattice":
+        assert (
+            parties.train(frames[0], "ciphers", cipher, *options, f"--cipher={cipher}").json["cipher"]
+            == cipher
+        )
+    assert stored(parties.bank, "lattice") == stored(parties.bank, "paillier")

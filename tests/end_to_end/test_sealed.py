@@ -13,7 +13,6 @@ from secureboost.transport import federation_pb2 as wire
 from tests.faults.shortcuts import after_round, press_ctrl_c
 from tests.parties import Parties, cli, cli_process, make_frames, pool
 
-
 SEALED = ("disclosure_limit=0", 'modes=["sealed"]', "allow_apart=true")
 SMALL = ("--mode=sealed", "--n-estimators=3", "--max-depth=2", "--retry-seconds=0")
 FRAMES = make_frames(300, (2, 3, 2))

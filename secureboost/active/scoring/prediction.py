@@ -30,11 +30,11 @@ from secureboost.options import PredictionOptions, check_prediction_options
 from secureboost.party.folder import PartyFolder
 from secureboost.protocol.alignment import Alignment
 from secureboost.protocol.binned_rows import bin_rows
-from secureboost.protocol.messages import for_each
+from secureboost.protocol.messages import for_each, tell_all
 from secureboost.protocol.modes import Mode, mode_named
 from secureboost.protocol.routing import PeerRouter
 from secureboost.protocol.scoring import age_seconds, ask_drift
-from secureboost.protocol.sealed import seal, shuffled_rows, tell_all
+from secureboost.protocol.sealed import seal, shuffled_rows
 from secureboost.sealed.forest import SealedForest
 from secureboost.sealed.predictor import SealedPredictor
 from secureboost.transport import federation_pb2 as wire

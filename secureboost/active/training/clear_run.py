@@ -1,6 +1,7 @@
 """A run in which the active party decrypts the sums: the peers stand behind the grower's two interfaces."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from secureboost.boosting.targets import Targets
 from secureboost.compute.engines import make_key_holder
 from secureboost.crypto.paillier.key_holder import KeyHolder
 from secureboost.protocol.histograms import EncryptedHistograms, LeftJoinedHistograms, PeerFeatures
-from secureboost.protocol.messages import for_each
+from secureboost.protocol.lattice_histograms import LatticeHistograms
+from secureboost.protocol.messages import for_each, tell_all
 from secureboost.protocol.routing import PeerRecorder
 from secureboost.transport import federation_pb2 as wire
 
@@ -24,16 +26,12 @@ _SCORE_BINS = 10
 
 class ClearRun(Run[Forest]):
     def open(self) -> None:
-        job, options = self.job, self.job.options
         self.sources: list[HistogramSource] = [self.local]
         self._peers: list[PeerRecorder] = []
         if not self.links:
             return
-        cluster = options.cluster_of(job.folder.config.name)
-        key = make_key_holder(options.engine_name, self.plans[0].key_bits, options.thread_count, cluster)
-        self.callback(key.close)
-        for link in self.links:
-            link.tell(wire.Begin(public_key=key.public_key.to_bytes()))
+        key = self._make_key() if self.plans[0].cipher == "paillier" else None
+        tell_all(self.links, wire.Begin(public_key=key.public_key.to_bytes() if key else None))
         peers = [
             PeerFeatures(
                 link,
@@ -42,8 +40,8 @@ class ClearRun(Run[Forest]):
             )
             for party, (link, told) in enumerate(zip(self.links, self._receive_features(), strict=True), 1)
         ]
+        self.sources += map(self.job.observer.watch, self._histogram_sources(key, peers))
         self._peers = for_each(self.links, lambda peer: self._recorder(peer, peers[peer]))
-        self.sources += map(job.observer.watch, self._histogram_sources(key, peers))
 
     def first_progress(self, targets: Targets) -> Progress[Forest]:
         progress, base = self._start(targets), self.job.base
@@ -102,12 +100,26 @@ class ClearRun(Run[Forest]):
             peer.link, self.job.mode, self.alignment.present[position], inherited, peer.features
         )
 
-    def _histogram_sources(self, key: KeyHolder, peers: list[PeerFeatures]) -> list[HistogramSource]:
-        plan = self.job.mode, self.job.options.max_depth, self.plans[0].summed_rounds
-        if self.job.options.join == "inner":
+    def _make_key(self) -> KeyHolder:
+        options = self.job.options
+        cluster = options.cluster_of(self.job.folder.config.name)
+        key = make_key_holder(options.engine_name, self.plans[0].key_bits, options.thread_count, cluster)
+        return self.enter_context(closing(key))
+
+    def _histogram_sources(self, key: KeyHolder | None, peers: list[PeerFeatures]) -> list[HistogramSource]:
+        options = self.job.options
+        plan = self.job.mode, options.max_depth, self.plans[0].summed_rounds
+        if key and options.join == "inner":
             return [EncryptedHistograms(key, peers, *plan)]
-        return [
-            LeftJoinedHistograms(EncryptedHistograms(key, [peer], *plan), present)
-            for peer, present in zip(peers, self.alignment.present, strict=True)
-            if present is not None
-        ]
+
+        def of_peer(peer: int) -> HistogramSource:
+            source: HistogramSource
+            if key:
+                source = EncryptedHistograms(key, [peers[peer]], *plan)
+            else:
+                lattice = LatticeHistograms(peers[peer], self.alignment.rows_at(peer), options.thread_count)
+                source = self.enter_context(closing(lattice))
+            present = self.alignment.present[peer]
+            return source if present is None else LeftJoinedHistograms(source, present)
+
+        return for_each(self.links, of_peer)

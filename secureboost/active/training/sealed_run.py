@@ -13,8 +13,8 @@ from secureboost.boosting.booster import Progress, check_continuable, run_rounds
 from secureboost.boosting.forest import Ensemble
 from secureboost.boosting.local import LocalFeatures
 from secureboost.boosting.targets import Targets
-from secureboost.protocol.messages import ask_each
-from secureboost.protocol.sealed import SumsByBin, seal, shuffled_rows, tell_all
+from secureboost.protocol.messages import ask_each, tell_all
+from secureboost.protocol.sealed import SumsByBin, seal, shuffled_rows
 from secureboost.sealed.booster import SealedBooster
 from secureboost.sealed.forest import SealedForest
 from secureboost.sealed.importance import total_gains
