@@ -81,7 +81,7 @@ class PredictionOptions:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ExampleOptions:
-    """The parts that a training file's columns and rows play."""
+    """The roles of a training file's columns and rows."""
 
     weight: str | None = option(None, "The column of sample weights.")
     base_margin: Sequence[str] | None = option(

@@ -27,10 +27,10 @@ from secureboost.transport.link import Link
 Result = TypeVar("Result")
 _RETRY_PAUSE_SECONDS = 0.5
 # Each fresh start spends some of the peers' quotas.
-_MOST_FRUITLESS_STARTS = 5
+_MAX_STARTS_WITHOUT_PROGRESS = 5
 
 # Below this fraction of the smaller set, the ids are more likely spelled differently than really apart.
-_FEW = 0.05
+_LOW_MATCH_RATE = 0.05
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class RetryPolicy:
             try:
                 return attempt()
             except LinkError as error:
-                if self._starts >= _MOST_FRUITLESS_STARTS:
+                if self._starts >= _MAX_STARTS_WITHOUT_PROGRESS:
                     raise
                 if self._deadline is None and self._reached and self._seconds > 0:
                     self._deadline = time.monotonic() + self._seconds
@@ -147,9 +147,15 @@ class Connection:
                 )
 
     def align(
-        self, table: Table, candidates: Int64s, join: str, least: int, observer: Observer, **facts: object
+        self,
+        table: Table,
+        candidates: Int64s,
+        join: str,
+        min_matches: int,
+        observer: Observer,
+        **facts: object,
     ) -> Alignment:
-        """Align those rows of the proposed table. Refuse fewer than `least` matches, and warn of few."""
+        """Align those rows of the proposed table. Refuse too few matches, and warn of a low rate."""
         assert self._digests is not None
         asked, sizes = len(candidates), [accepted.ids for accepted in self.accepted]
         alignment = intersect(table.ids, self._digests, candidates, self.links, sizes, join)
@@ -158,11 +164,11 @@ class Connection:
             self.folder.log(
                 "align", peer=peer.name, dataset=peer.dataset, rows_asked=asked, rows_matched=matched, **facts
             )
-        if self.peers and min(matches) < max(least, _FEW * min(asked, *sizes)):
+        if self.peers and min(matches) < max(min_matches, _LOW_MATCH_RATE * min(asked, *sizes)):
             counts = ", ".join(f"{peer} has {size:,}" for peer, size in zip(self.peers, sizes, strict=True))
             message = f"Only {min(matches):,} ids are in common: {table.name} has {asked:,}, {counts}. "
             message += table.ids.describe()
-            if min(matches) < least:
+            if min(matches) < min_matches:
                 raise InputError(message)
             observer.say(message)
         elif min(matches, default=asked) < asked:

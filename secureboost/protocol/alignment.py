@@ -39,6 +39,7 @@ class Alignment:
 
 
 def align_requests(datasets: Sequence[str], ids: int, join: str, sealed: bool = False) -> list[wire.Align]:
+    # Under a left join each peer is aligned apart from the others.
     together = len(datasets) if join == "inner" else 1
     return [
         wire.Align(

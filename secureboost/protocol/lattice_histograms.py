@@ -1,4 +1,4 @@
-"""Both sides of a blind level's histograms on the lattice: the sealed mode's sums, opened to the active party.
+"""Both sides of a blind level's histograms on the lattice: sealed sums, opened to the active party.
 
 The peer's secret share of the gradients is zero. Each slot is two vectors over all rows, so nothing that the
 peer receives depends on which rows are in a node.

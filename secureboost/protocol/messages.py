@@ -10,8 +10,7 @@ from functools import partial
 from typing import Any
 
 from secureboost import limits
-from secureboost.compute.dask.worker import Result
-from secureboost.compute.threads import concurrently
+from secureboost.compute.threads import Result, concurrently
 from secureboost.errors import ProtocolError
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Expected, HungUpError, Link
@@ -63,6 +62,7 @@ class PeerProtocolError(ProtocolError):
 
 @contextmanager
 def blaming(name: str) -> Iterator[None]:
+    """Put the peer's name in any protocol error raised inside."""
     try:
         yield
     except PeerProtocolError:

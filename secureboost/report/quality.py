@@ -146,7 +146,7 @@ def _calibration(lines: list[_Scores], x_title: str, y_title: str) -> Chart:
 
 
 def calibration_points(values: Float64s, outcomes: Float64s) -> tuple[Float64s, Float64s]:
-    """The mean prediction and outcome of each group. Equal predictions fraction a group."""
+    """The mean prediction and outcome of each group. Equal predictions stay in one group."""
     edges = np.quantile(values, np.arange(1, _CALIBRATION_GROUPS) / _CALIBRATION_GROUPS)
     _, groups, sizes = np.unique(np.searchsorted(edges, values), return_inverse=True, return_counts=True)
     return np.bincount(groups, values) / sizes, np.bincount(groups, outcomes) / sizes

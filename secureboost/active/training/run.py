@@ -72,13 +72,13 @@ class Run(ExitStack, ABC, Generic[Grown]):
     def restore(self, state: "PeerState") -> None: ...
 
     def settle(self, store: ModelStore, *, kept: bool) -> None:
-        """Tell the peers whether this run's model is stored, and so for older runs that they still doubt."""
+        """Tell each peer which of its unconfirmed runs, this one included, have a stored model."""
         unsettled = [accepted.unsettled_runs for accepted in self.connection.accepted]
         models, unreadable = store.survey() if any(unsettled) else ([], [])
         held = {model.part.run for model in models} | ({self.id} if kept else set())
-        # A model that cannot be read may be any of the older runs, so those stay in doubt.
-        doubted = [{self.id, *(held.intersection(runs) if unreadable else runs)} for runs in unsettled]
-        words = [wire.Settle(kept=runs & held, dropped=runs - held) for runs in doubted]
+        # A model that cannot be read may be any of the older runs, so those stay unconfirmed.
+        unconfirmed = [{self.id, *(held.intersection(runs) if unreadable else runs)} for runs in unsettled]
+        words = [wire.Settle(kept=runs & held, dropped=runs - held) for runs in unconfirmed]
         ask_each(self.links, words, wire.Done)
 
     def _start(self, targets: Targets) -> Progress[Forest]:

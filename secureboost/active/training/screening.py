@@ -105,7 +105,9 @@ def _count_bins(run: ClearRun, labels: Int64s) -> list[Int64s]:
     counts = np.split(sums.T, np.cumsum([feature.bins for feature in run.features])[:-1], axis=1)
     for feature, (events, rows) in zip(run.features, counts, strict=True):
         if np.any((events < 0) | (events > rows)):
-            raise InconsistentPartyError(feature.party, "gave sums that no rows have")
+            raise InconsistentPartyError(
+                feature.party, "reported a bin with a negative count, or more events than rows"
+            )
     return counts
 
 

@@ -104,7 +104,7 @@ class _Training:
             job.name, _part(run, best, metrics, score_bins, self._file.snapshot, clock.costs())
         )
         job.folder.log("commit", model=str(model), run=run.id, peers=[peer.name for peer in job.peers])
-        # The model stands whatever follows. A peer that misses this word keeps its part, and asks later.
+        # The model stands whatever follows. A peer that misses this keeps its part, and asks again later.
         with suppress(SecureBoostError):
             run.settle(self._store, kept=True)
         return model
