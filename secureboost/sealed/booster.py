@@ -10,6 +10,7 @@ from secureboost.arrays import Int64s
 from secureboost.boosting.local import LocalFeatures
 from secureboost.crypto.mpc import ACTIVE, Arithmetic
 from secureboost.errors import ProtocolError
+from secureboost.sealed.additive import with_guard
 from secureboost.sealed.candidates import SealedCandidates
 from secureboost.sealed.gradients import DivergenceCheck, take_gradients
 from secureboost.sealed.grower import Grower
@@ -28,6 +29,7 @@ class SealedBooster:
 
     `own` holds the features of the parties that this process plays. The run goes on from `trees`: the rows'
     margins are predicted from them, exactly, and records that they do not use leave the lookup tables.
+    After any error, start again with a new booster on a new connection.
     """
 
     def __init__(
@@ -72,6 +74,8 @@ class SealedBooster:
         )
         levels = grower.grow(number * plan.outputs, gradients.vectors)
         trees = finish_trees(mpc, inputs, gradients, levels, penalties.inverse_shift)
+        if plan.ensemble == "additive":
+            trees = [with_guard(tree, at, self._own) for at, tree in enumerate(trees, number * plan.outputs)]
 
         self._totals = self._totals + SealedPredictor(mpc, trees, plan.outputs).totals(self._own, plan.rows)
         self.rounds += 1

@@ -30,6 +30,7 @@ OPERATIONS = {
     "select": lambda mpc, x, bit: mpc.select(bit, x, 1),
     "switch": lambda mpc, x, bit: mpc.switch(np.arange(ROWS) % 2, bit.words.bit(0)).apply(x),
     "lookup": lambda mpc, x, bit: mpc.lookup(x, [np.arange(8), -np.arange(8)], [4, 40])[0],
+    "long lookup": lambda mpc, x, bit: mpc.lookup(x, [np.arange(256)], [9])[0],
     "to bits": lambda mpc, x, bit: mpc.to_bits(x),
     "one-hot": lambda mpc, x, bit: mpc.one_hot(x, 8),
 }
@@ -81,6 +82,22 @@ def test_messages_look_random_whatever_the_inputs(pair, name):
     assert messages_hide_the_inputs(pair, name)
 
 
+@pytest.mark.parametrize(
+    ("name", "transfers", "carried", "flights"),
+    [
+        ("extend", 1, 68, 1),
+        ("select", 2, 26, 1),
+        ("and", 2, 2, 1),
+        ("round", 1, 13, 1),
+        ("compare", 16, 104, 4),
+    ],
+)
+def test_an_operation_sends_no_more_than_it_must(pair, name, transfers, carried, flights):
+    received, _ = record(pair, name, 0)
+    assert [len(messages) for messages in received] == [flights, flights]
+    assert 8 * sum(map(len, itertools.chain(*received))) == ROWS * (transfers + carried)
+
+
 def test_the_shares_of_a_rounded_sum_are_fresh(pair):
     assert all(is_balanced(share) for share in record(pair, "round", 0)[1])
 
@@ -90,7 +107,7 @@ def test_the_shares_of_a_rounded_sum_are_fresh(pair):
 def test_a_removed_mask_is_detected(pair, monkeypatch, name, mask):
     if mask == "pads":
         offered_pads, chosen_pads = link.Offered.pads, link.Chosen.pads
-        monkeypatch.setattr(link.Offered, "pads", lambda *args: [pads * 0 for pads in offered_pads(*args)])
+        monkeypatch.setattr(link.Offered, "pads", lambda *args: offered_pads(*args) * 0)
         monkeypatch.setattr(link.Chosen, "pads", lambda *args: chosen_pads(*args) * 0)
     else:
         draw = link.Link.draw
@@ -111,7 +128,7 @@ def test_no_pad_is_made_twice(monkeypatch):
 
     def recorded(self, words):
         both = pads_of(self, words)
-        pads.extend(side.ravel() for side in both)
+        pads.append(both.flatten())
         return both
 
     def program(mpc):
@@ -134,7 +151,7 @@ def test_no_tweak_is_used_twice(monkeypatch):
     used = {}
     call = TweakableHash.__call__
 
-    def recorded(self, inputs, number, places, offset=None, out=None):
+    def recorded(self, inputs, number, places, offset, out):
         if offset is None and len(inputs):
             used.setdefault(self, []).append((range(number, number + len(inputs)), places))
         return call(self, inputs, number, places, offset, out)
@@ -184,7 +201,8 @@ def test_the_hash_is_the_published_one():
         return int.from_bytes(encrypt(value.to_bytes(16, "little")), "little")
 
     for rows, places in ((2500, range(4, 5)), (1100, range(2, 4)), (2, range(3000))):
-        outputs = TweakableHash(key)(inputs[:rows], 77, places, offset)
+        outputs = np.empty((rows, 2 * len(places)), np.uint64)
+        TweakableHash(key)(inputs[:rows], 77, places, offset, outputs)
         for row in (0, rows - 1):
             inner = permute(int.from_bytes((inputs[row] ^ offset).tobytes(), "little"))
             blocks = [permute(inner ^ (77 + row) ^ place << 64) ^ inner for place in places]

@@ -7,9 +7,32 @@ import shlex
 import pytest
 
 from secureboost.party.config import Grant
+from secureboost.protocol.modes import MODES, Fact
 from tests.manual import ROOT, blocks
 from tests.parties import cli, make_frames
 from tests.privacy.recorded import SMALL
+
+
+def who_learns_what():
+    rows = [["Who", "Learns", *(f"`{name}`" for name in MODES)], ["---"] * (2 + len(MODES))]
+    for fact in Fact:
+        who = "Every party" if fact.role == "every party" else f"{fact.role.capitalize()} party"
+        rows.append([who, fact.text, *("yes" if fact in mode.reveals else "no" for mode in MODES.values())])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def test_the_threat_model_says_what_each_mode_reveals():
+    page, expected = (ROOT / "docs/threat-model.md").read_text(), who_learns_what()
+    (table,) = re.findall(r"<!-- who learns what -->\n(.*?)<!-- end -->", page, re.DOTALL)
+    assert table == expected, f"The table in docs/threat-model.md should be:\n\n{expected}"
+
+
+def test_the_policy_page_lists_every_logged_event():
+    source = "".join(file.read_text() for file in ROOT.glob("secureboost/**/*.py"))
+    logged = set(re.findall(r'\.log\(\s*"(\w+)"', source))
+    table = (ROOT / "docs/policy.md").read_text().partition("## Logs")[2]
+    listed = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| [^|]*", table, re.MULTILINE)))
+    assert len(logged) > 15 and logged <= set(listed)
 
 
 def test_the_policy_page_lists_every_term_with_its_default():
