@@ -19,6 +19,8 @@ MAX_THREADS = 1024
 ROUTE_BITS = 1 << 24
 # A stability index of fewer rows would say more about those people than about the population.
 MIN_DRIFT_ROWS = 100
+# Likewise any metric of a sealed model.
+MIN_METRIC_ROWS = 100
 MIN_TRAINING_ROWS = 2
 # In a bin that `screen` shows.
 MIN_SCREENED_ROWS = 10

@@ -17,7 +17,16 @@ from secureboost.options import Compute
 from secureboost.party.folder import PartyFolder
 from secureboost.passive.service import PassiveService
 
-OPEN_TERMS = ("disclosure_limit=1e9", "max_depth=12", 'modes=["blind","classic","rl"]', "allow_apart=true")
+OPEN_TERMS = (
+    *(
+        "disclosure_limit=1e9",
+        "max_depth=12",
+        'modes=["blind","classic","rl"]',
+        "allow_apart=true",
+        "min_rows=1",
+    ),
+    *(f"max_{what}=1000000" for what in ("models_per_person", "scores_per_person", "narrow_models")),
+)
 _APP = make_app()
 
 

@@ -22,7 +22,8 @@ from secureboost.party.certificates import read_certificates
 from secureboost.party.folder import PartyFolder
 from secureboost.passive.catalog import read_dataset, read_lists, withheld_rows
 from secureboost.passive.consent import Matcher
-from secureboost.passive.ledger import LEDGER_FILE, Ledger, name_mark
+from secureboost.passive.ledger import Ledger, name_mark
+from secureboost.passive.ledger_file import LEDGER_FILE
 from secureboost.passive.parts import PartStore
 from secureboost.protocol.binned_rows import unreadable
 from secureboost.protocol.messages import fetch_offers

@@ -141,6 +141,10 @@ class Party:
         """Write this party's part of a peer's model, given by name or by run."""
         holdings.hand_over(self.folder, peer, model, Path(out))
 
+    def approve(self, model: str, peer: str) -> None:
+        """Let a peer's model, given by name or by run, score although the policy holds it back."""
+        holdings.approve(self.folder, peer, model)
+
     def read_curves(self, file: AnyPath) -> list[CurvePoint]:
         return holdings.handed_curves(self.folder, Path(file))
 

@@ -25,6 +25,7 @@ from secureboost.options import Compute, check_compute
 from secureboost.party.config import checked_name, is_name
 from secureboost.party.folder import PartyFolder
 from secureboost.party.trust import trust
+from secureboost.passive.bounds import PERSON_TERMS
 from secureboost.passive.grants import grant_table
 from secureboost.protocol.modes import MODES
 
@@ -39,8 +40,9 @@ _OPEN_TERMS = {
     "max_bins": limits.MAX_BINS,
     "allow_apart": True,
     "disclosure_limit": float(_NO_QUOTA),
-    "max_ids": _NO_QUOTA,
-    "max_routed_rows": _NO_QUOTA,
+    "min_rows": 1,
+    **dict.fromkeys(("max_ids", "max_routed_rows", "max_runs", "max_measurements"), _NO_QUOTA),
+    **dict.fromkeys((*PERSON_TERMS, "max_narrow_models"), _NO_QUOTA),
 }
 
 _STOP_SECONDS = 10

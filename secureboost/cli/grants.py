@@ -21,6 +21,11 @@ from secureboost.cli.arguments import (
 from secureboost.cli.output import say, show, table_text
 from secureboost.errors import InputError
 
+_Model = Annotated[
+    str, Argument(metavar="MODEL", help="A model's name, for all its versions, or one run's id.")
+]
+_Trainer = Annotated[str, Option("--with", metavar="PEER", help="The active party that trained it.")]
+
 
 def share_command(
     folder: Folder,
@@ -160,13 +165,16 @@ def unshare_command(
     say(f"{dataset} is no longer shared with {', '.join(peers) or 'anyone'}.")
 
 
-def revoke_command(
-    folder: Folder,
-    model: Annotated[
-        str, Argument(metavar="MODEL", help="A model's name, for all its versions, or one run's id.")
-    ],
-    peer: Annotated[str, Option("--with", metavar="PEER", help="The active party that trained it.")],
-) -> None:
+def approve_command(folder: Folder, model: _Model, peer: _Trainer) -> None:
+    """Let a model score that the policy holds back (passive party)."""
+    from secureboost.party.folder import PartyFolder
+    from secureboost.passive.holdings import approve
+
+    runs = approve(PartyFolder(folder), peer, model)
+    say(f"Approved {len(runs)} version(s), but no later one. `secureboost revoke` stops them again.")
+
+
+def revoke_command(folder: Folder, model: _Model, peer: _Trainer) -> None:
     """Stop answering for a peer's model (passive party)."""
     from secureboost.party.folder import PartyFolder
     from secureboost.passive.holdings import revoke

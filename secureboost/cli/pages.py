@@ -13,7 +13,7 @@ from secureboost.options import Compute, ScoreScale, TrainingOptions
 VERBS = {
     "Try it on one machine": ("demo", "simulate", "audit"),
     "Set up a party": ("init", "trust", "untrust", "renew", "doctor"),
-    "Offer a table": ("share", "policy", "accept", "unshare", "revoke"),
+    "Offer a table": ("share", "policy", "accept", "approve", "unshare", "revoke"),
     "Train and predict": ("train", "predict", "align", "columns", "screen", "cv"),
     "Study a model": ("report", "evaluate", "explain", "drift", "curves"),
     "Manage models": ("models", "handover", "export"),

@@ -30,7 +30,7 @@ def checked_name(text: str, what: str) -> str:
 
 
 class Grant(StrictModel):
-    """What one peer may do with one data set. The last three limits count over all time."""
+    """What one peer may do with one data set."""
 
     columns: list[str]
     publish_names: bool = False
@@ -49,21 +49,32 @@ class Grant(StrictModel):
     allow_apart: bool = False
     # In sealed mode the passive parties hold one secret share, so a false one would give the peer both.
     beside: list[Name] = Field(default=[])
+    # These three count over all time, but the ids of sealed tasks count for the calendar year.
     disclosure_limit: NonNegativeFloat = 0.05
     max_ids: Quota = 10_000_000
     max_routed_rows: Quota = 1_000_000_000
+    # The rest bound sealed models, each calendar year. scripts/output_attacks.py measures the defaults.
+    min_rows: PositiveInt = 1000
+    max_runs: Quota = 1000
+    max_measurements: Quota = 2000
+    max_models_per_person: Quota = 26
+    max_scores_per_person: Quota = 60
+    max_narrow_models: Quota = 1
 
     def within_defaults(self) -> "Grant":
         """Each term at the stricter of its value and its default."""
         default = Grant(columns=self.columns, purposes=self.purposes, until=self.until)
-        ceilings = "max_trees", "max_depth", "max_bins", "disclosure_limit", "max_ids", "max_routed_rows"
         return default.model_copy(
             update={
                 "modes": [mode for mode in default.modes if mode in self.modes],
-                "min_key_bits": max(self.min_key_bits, default.min_key_bits),
-                **{term: min(getattr(self, term), getattr(default, term)) for term in ceilings},
+                **{term: max(getattr(self, term), getattr(default, term)) for term in _FLOORS},
+                **{term: min(getattr(self, term), getattr(default, term)) for term in _CEILINGS},
             }
         )
+
+
+_FLOORS = [term for term in Grant.model_fields if term.startswith("min_")]
+_CEILINGS = ["disclosure_limit", *(term for term in Grant.model_fields if term.startswith("max_"))]
 
 
 class OptOutList(StrictModel):
@@ -115,6 +126,8 @@ class Peer(StrictModel):
     address: str | None = None
     proxy: str | None = None
     revoked_runs: list[str] = Field(default=[])
+    # Models that may score although they are narrow.
+    approved_runs: list[str] = Field(default=[])
 
 
 class Client(StrictModel):

@@ -16,6 +16,7 @@ from secureboost.errors import InputError
 from secureboost.party.config import Config, Dataset, Grant, OptOutList, checked_name, withdraw_grant
 from secureboost.party.folder import PartyFolder
 from secureboost.party.trust import anchors
+from secureboost.passive.bounds import year_so_far
 from secureboost.passive.catalog import database_table, read_dataset, read_lists, withheld_rows
 from secureboost.passive.consent import Matcher, Objectors
 from secureboost.passive.ledger import Ledger, name_mark
@@ -266,7 +267,7 @@ def _grants(folder: PartyFolder, name: str) -> dict[str, Grant]:
 
 
 class GrantStatus(NamedTuple):
-    """`spent` is by the term that limits it."""
+    """`spent` is by the term that limits it. For a term on each person, it is anyone's highest count."""
 
     dataset: str
     peer: str
@@ -287,7 +288,8 @@ def grant_statuses(folder: PartyFolder, name: str | None, peer: str | None) -> l
                 dataset,
                 each,
                 grant.model_dump(mode="json", exclude_none=True),
-                dict(zip(QUOTAS, ledger.spent(each, name_mark(dataset)), strict=True)),
+                dict(zip(QUOTAS, ledger.spent(each, name_mark(dataset)), strict=True))
+                | year_so_far(ledger, each),
             )
             for dataset, each, grant in grants
         ]

@@ -120,9 +120,18 @@ def delete_damaged(folder: PartyFolder, peer: str, model: str) -> list[str]:
 
 def revoke(folder: PartyFolder, peer: str, model: str) -> list[str]:
     """Stop answering for a model. Its parts stay, so taking the runs off the list restores it."""
+    return _list_runs(folder, peer, model, "revoke", "revoked_runs")
+
+
+def approve(folder: PartyFolder, peer: str, model: str) -> list[str]:
+    """Let the versions that a model has now score, although they are narrow."""
+    return _list_runs(folder, peer, model, "approve", "approved_runs")
+
+
+def _list_runs(folder: PartyFolder, peer: str, model: str, event: str, setting: str) -> list[str]:
     runs = [part.run for part in find_parts(folder, peer, model)]
     with folder.editing() as config:
-        revoked = config["peers"][peer].setdefault("revoked_runs", [])
-        revoked.extend([run for run in runs if run not in revoked])
-    folder.log("revoke", peer=peer, runs=runs)
+        listed = config["peers"][peer].setdefault(setting, [])
+        listed.extend([run for run in runs if run not in listed])
+    folder.log(event, peer=peer, runs=runs)
     return runs

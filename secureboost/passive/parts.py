@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from secureboost.arrays import UInt16s, UInt64s
 from secureboost.boosting.binning import FeatureBins
@@ -40,12 +40,16 @@ EXPIRY_DAYS = 7
 
 
 class SealedTrees(StrictModel):
-    """This party is number `party` of `group` passive ones."""
+    """This party is number `party` of `group` passive ones. Continuations began at `continued_at`."""
 
     party: int
     group: int
     outputs: PositiveInt
     trees: list[SealedTree]
+    continued_at: list[int] = Field(default=[])
+
+    def continued(self) -> "SealedTrees":
+        return self.model_copy(update={"continued_at": [*self.continued_at, len(self.trees)]})
 
 
 class StoredRound(Versioned):

@@ -134,6 +134,11 @@ class Permit:
             if asked > most:
                 raise self.refusal(f"the run asks for {asked} {what} and at most {most} are allowed", setting)
 
+    def check_common_rows(self, rows: int) -> None:
+        """With few rows, a tree's shape and a metric would speak of single people."""
+        if rows < (least := self.current()[1].min_rows):
+            raise self.refusal(f"a sealed run needs at least {least:,} ids in common", "min_rows")
+
     def refusal(self, reason: str, setting: str, advice: str = "") -> RefusedError:
         return RefusedError(
             f"{reason}. Its operator can change {setting} under "
@@ -149,6 +154,8 @@ QUOTAS = {
     ),
     "max_ids": "would submit {:,} ids, and {:,} are left",
     "max_routed_rows": "would route {:,} rows, and {:,} are left",
+    "max_runs": "would take {:,} of this year's sealed runs, and {:,} are left",
+    "max_measurements": "would take {:,} of this year's measurements of a sealed model, and {:,} are left",
 }
 # Sums of floats drift, and a run that spends exactly what is left should finish.
 _ROUNDING = 1e-9
@@ -158,14 +165,14 @@ class Quotas:
     """Lasting limits. A run reserves its whole cost first, so that it is not stopped half way by another."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+        self.ledger = ledger
         self._lock = threading.RLock()
         self._reserved: dict[Permit, Cost] = {}
 
     def left(self, permit: Permit) -> Cost:
         grant, peer, mark = permit.current()[1], permit.caller.name, name_mark(permit.name)
         with self._lock:
-            used = self._ledger.spent(peer, mark)
+            used = self.ledger.spent(peer, mark)
             for other, cost in self._reserved.items():
                 if other is not permit and self._account(other) == self._account(permit):
                     used = used.plus(cost)
@@ -176,11 +183,11 @@ class Quotas:
             self._check(permit, cost)
             self._reserved[permit] = cost
 
-    def charge(self, permit: Permit, cost: Cost) -> None:
+    def charge(self, permit: Permit, cost: Cost, *, yearly: bool = False) -> None:
         """Call before replying."""
         with self._lock:
             self._check(permit, cost)
-            self._ledger.charge(permit.caller.name, name_mark(permit.name), cost)
+            self.ledger.charge(permit.caller.name, name_mark(permit.name), cost, yearly=yearly)
             if permit in self._reserved:
                 self._reserved[permit] = self._reserved[permit].less(cost)
 
@@ -197,7 +204,7 @@ class Quotas:
                 raise permit.refusal(f"this {wording.format(asked, left)}", setting, advice)
 
     def _account(self, permit: Permit) -> tuple[str, str]:
-        return permit.caller.name, self._ledger.account(name_mark(permit.name))
+        return permit.caller.name, self.ledger.account(name_mark(permit.name))
 
 
 def _rounded_up(shortfall: float) -> float:

@@ -69,6 +69,7 @@ def serve_prediction(conversation: Conversation, request: wire.Predict) -> None:
         predictor = SealedPredictor(mpc, part.sealed.trees, part.sealed.outputs)
 
         def infer(_: wire.Infer) -> None:
+            conversation.charge_scores(part, conversation.people)
             predictor.predict([own], own.binned.shape[1])
 
         handlers[wire.Infer] = infer

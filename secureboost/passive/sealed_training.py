@@ -10,6 +10,7 @@ import numpy as np
 from secureboost.boosting.lookup import LookupTable
 from secureboost.errors import ProtocolError, RefusedError
 from secureboost.passive.conversation import Conversation
+from secureboost.passive.ledger import Cost
 from secureboost.passive.parts import Draft, PassivePart, StoredRound
 from secureboost.protocol.sealed import SumsByBin, answer_seal, read_plan
 from secureboost.protocol.training import tell_features
@@ -68,6 +69,8 @@ class SealedTraining(ExitStack):
 
     def _start(self, request: wire.Start) -> None:
         self._program = read_plan(request, self._plan)
+        if request.rounds * self._plan.outputs == len(self._base.trees):
+            self._conversation.charge(Cost(runs=1))
         self._trees, tag = list(self._base.trees), ""
         self._lookup.truncate(len(self._draft.part.lookup.records))
         for number in range(

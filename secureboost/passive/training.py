@@ -24,6 +24,7 @@ from secureboost.protocol.training import (
     equations_a_row,
     is_screening,
     planned_routed_rows,
+    planned_runs,
     planned_sums,
     read_key,
     tell_features,
@@ -110,12 +111,12 @@ class TrainingRun:
         self._check_policy(columns)
         snapshot = conversation.catalog.snapshot(self._permit.name)
         # Even if every id matched, would it cost too much? Then no id need be revealed.
-        best = self._cost(max(1, min(plan.align.ids, len(snapshot.digests))))
-        conversation.quotas.reserve(self._permit, Cost(best.disclosure))
+        most = max(1, min(plan.align.ids, len(snapshot.digests)))
+        self._reserve(most, self._cost(most)._replace(routed_rows=0))
         rows = conversation.align(snapshot, plan.align, task="train", **self._facts)
         if len(rows) < limits.MIN_TRAINING_ROWS:
             raise RefusedError("too few ids are in common")
-        conversation.quotas.reserve(self._permit, self._cost(len(rows)))
+        self._reserve(len(rows), self._cost(len(rows)))
         screening = is_screening(plan.model, plan.model_rounds, plan.max_depth)
         lookup, binned = bin_training_rows(
             snapshot.table, rows, columns, lookup, plan.max_bin, plan.additive, screening
@@ -129,9 +130,9 @@ class TrainingRun:
             software_version=version("secureboost"),
             aliases=base.aliases if base else list(plan.aliases),
             lookup=lookup.to_stored(),
-            sealed=base.sealed if base else self._no_trees(),
+            sealed=base.sealed.continued() if base and base.sealed else self._no_trees(),
         )
-        self._parts.save_draft(draft := Draft(part, binned, snapshot.loaded.digests[rows, 0]))
+        self._parts.save_draft(draft := Draft(part, binned, conversation.people))
         return draft
 
     def _no_trees(self) -> SealedTrees | None:
@@ -148,7 +149,7 @@ class TrainingRun:
             raise RefusedError("this run began on another data set")
         self._check_policy([feature.name for feature in draft.part.lookup.features])
         check_consent(self._conversation.catalog, draft)
-        self._conversation.quotas.reserve(self._permit, self._cost(draft.binned.shape[1]))
+        self._reserve(draft.binned.shape[1], self._cost(draft.binned.shape[1])._replace(runs=0))
         self._conversation.accept(self._plan.align, draft.binned.shape[1])
         return draft
 
@@ -160,7 +161,14 @@ class TrainingRun:
 
     def _cost(self, rows: int) -> Cost:
         disclosure = equations_a_row(planned_sums(self._plan), rows)
-        return Cost(disclosure, routed_rows=planned_routed_rows(self._plan, rows))
+        return Cost(
+            disclosure, routed_rows=planned_routed_rows(self._plan, rows), runs=planned_runs(self._plan)
+        )
+
+    def _reserve(self, rows: int, cost: Cost) -> None:
+        if self._mode.sealed:
+            self._permit.check_common_rows(rows)
+        self._conversation.quotas.reserve(self._permit, cost)
 
     def _check_policy(self, columns: list[str]) -> None:
         self._permit.check_use("train", self._mode, columns)

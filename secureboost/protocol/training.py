@@ -42,6 +42,11 @@ def planned_routed_rows(plan: wire.Train, rows: int) -> int:
     return rounds * plan.outputs * (plan.max_depth + plan.additive) * rows
 
 
+def planned_runs(plan: wire.Train) -> int:
+    """Each fold of a sealed cross-validation is a run."""
+    return max(1, -(-plan.summed_rounds // plan.model_rounds)) if _is_sealed(plan) else 0
+
+
 def _is_sealed(plan: wire.Train) -> bool:
     return mode_named(plan.mode, RefusedError).sealed
 

@@ -182,7 +182,7 @@ class Narrow(_message.Message):
     def __init__(self, kept: _Optional[_Iterable[bool]] = ...) -> None: ...
 
 class Accepted(_message.Message):
-    __slots__ = ("ids", "disclosure_left", "ids_left", "routed_rows_left", "unsettled_runs", "table_time", "id_columns")
+    __slots__ = ("ids", "disclosure_left", "ids_left", "routed_rows_left", "unsettled_runs", "table_time", "id_columns", "runs_left")
     IDS_FIELD_NUMBER: _ClassVar[int]
     DISCLOSURE_LEFT_FIELD_NUMBER: _ClassVar[int]
     IDS_LEFT_FIELD_NUMBER: _ClassVar[int]
@@ -190,6 +190,7 @@ class Accepted(_message.Message):
     UNSETTLED_RUNS_FIELD_NUMBER: _ClassVar[int]
     TABLE_TIME_FIELD_NUMBER: _ClassVar[int]
     ID_COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    RUNS_LEFT_FIELD_NUMBER: _ClassVar[int]
     ids: int
     disclosure_left: float
     ids_left: int
@@ -197,7 +198,8 @@ class Accepted(_message.Message):
     unsettled_runs: _containers.RepeatedScalarFieldContainer[str]
     table_time: int
     id_columns: int
-    def __init__(self, ids: _Optional[int] = ..., disclosure_left: _Optional[float] = ..., ids_left: _Optional[int] = ..., routed_rows_left: _Optional[int] = ..., unsettled_runs: _Optional[_Iterable[str]] = ..., table_time: _Optional[int] = ..., id_columns: _Optional[int] = ...) -> None: ...
+    runs_left: int
+    def __init__(self, ids: _Optional[int] = ..., disclosure_left: _Optional[float] = ..., ids_left: _Optional[int] = ..., routed_rows_left: _Optional[int] = ..., unsettled_runs: _Optional[_Iterable[str]] = ..., table_time: _Optional[int] = ..., id_columns: _Optional[int] = ..., runs_left: _Optional[int] = ...) -> None: ...
 
 class Begin(_message.Message):
     __slots__ = ("public_key",)

@@ -11,9 +11,9 @@ from secureboost.party.folder import PartyFolder
 from secureboost.protocol import group, messages
 from secureboost.transport import federation_pb2 as wire
 from tests.faults.shortcuts import after_round, press_ctrl_c
-from tests.parties import Parties, cli, cli_process, make_frames, pool
+from tests.parties import OPEN_TERMS, Parties, cli, cli_process, make_frames, pool
 
-SEALED = ("disclosure_limit=0", 'modes=["sealed"]', "allow_apart=true")
+SEALED = (*OPEN_TERMS, "disclosure_limit=0", 'modes=["sealed"]')
 SMALL = ("--mode=sealed", "--n-estimators=3", "--max-depth=2", "--retry-seconds=0")
 FRAMES = make_frames(300, (2, 3, 2))
 

@@ -374,7 +374,7 @@ def test_a_power_cut_refunds_no_charge_and_few_scores_wait_for_the_disk(tmp_path
     assert waits == 3
     with closing(Ledger(live)) as ledger:
         ledger.recover()
-        assert ledger.spent("bank", "d") == (0.5, 2050, 1507)
+        assert ledger.spent("bank", "d") == Cost(0.5, 2050, 1507)
 
 
 def test_the_ledger_asks_for_nothing_that_an_old_sqlite_lacks(tmp_path, statements):
@@ -382,7 +382,7 @@ def test_the_ledger_asks_for_nothing_that_an_old_sqlite_lacks(tmp_path, statemen
         for table in "a", "b", "b":
             ledger.charge("bank", table, Cost(0.25, 1, 2))
         ledger.link(["a", "b"])
-        assert ledger.spent("bank", "a") == (0.75, 3, 6)
+        assert ledger.spent("bank", "a") == Cost(0.75, 3, 6)
     assert statements and not re.search("RETURNING|ON CONFLICT|DROP COLUMN|STRICT", " ".join(statements))
 
 
@@ -397,7 +397,7 @@ def test_no_changed_byte_or_cut_of_a_ledger_changes_what_was_spent(tmp_path):
     for data in b"", whole[:4096], *flips:
         path.write_bytes(data)
         with suppress(InputError), closing(Ledger(tmp_path)) as ledger:
-            assert ledger.spent("bank", "renamed") == (0.25, 12345, 6789)
+            assert ledger.spent("bank", "renamed") == Cost(0.25, 12345, 6789)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no affinity")

@@ -11,7 +11,7 @@ from secureboost.active.training.job import Job
 from secureboost.active.training.selection import select_features
 from secureboost.boosting.lookup import LookupTable
 from secureboost.protocol.alignment import Alignment
-from secureboost.protocol.training import equations_a_row, planned_routed_rows, planned_sums
+from secureboost.protocol.training import equations_a_row, planned_routed_rows, planned_runs, planned_sums
 from secureboost.transport import federation_pb2 as wire
 
 
@@ -108,4 +108,6 @@ def estimate_costs(job: Job, summed_rounds: int) -> list[CostEstimate]:
                 peer.name, "max_routed_rows", planned_routed_rows(plan, rows), accepted.routed_rows_left
             ),
         ]
+        if job.sealed:
+            estimates.append(CostEstimate(peer.name, "max_runs", planned_runs(plan), accepted.runs_left))
     return estimates
