@@ -14,7 +14,7 @@ from tests.faults.shortcuts import after_round, press_ctrl_c
 from tests.parties import OPEN_TERMS, Parties, cli, cli_process, make_frames, pool
 
 
-SEALED = (*OPEN_TERMS, "disclosure_limit=0", 'modes=["sealed"]', "allow_apart=true")
+SEALED = (*OPEN_TERMS, "disclosure_limit=0", 'modes=["sealed"]')
 SMALL = ("--mode=sealed", "--n-estimators=3", "--max-depth=2", "--retry-seconds=0")
 FRAMES = make_frames(300, (2, 3, 2))
 

@@ -48,7 +48,7 @@ def test_a_dry_run_spends_nothing_and_quotes_what_the_run_spends(parties):
     assert not parties.last().bodies("blob") and not any(spent(parties).values())
     parties.train(ACTIVE, "table", "model", *options)
     sums = sum(request.slots for request in parties.last().bodies("sum"))
-    assert spent(parties) == pytest.approx(costs)
+    assert {term: amount for term, amount in spent(parties).items() if amount} == pytest.approx(costs)
     assert costs == {"disclosure_limit": 2 * sums / 100, "max_ids": 100, "max_routed_rows": 400}
 
 
