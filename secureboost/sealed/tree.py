@@ -71,7 +71,7 @@ class SealedTree(BaseModel):
 
 
 def is_part_of(party: int, trees: Sequence[SealedTree], records: Sequence[Record]) -> bool:
-    """Whether these are that party's trees: its splits, and no others, use its records, each at its own level."""
+    """Whether that party's splits, and no others, use all its records, each at the record's own level."""
     found = [
         (record, number, depth)
         for number, tree in enumerate(trees)

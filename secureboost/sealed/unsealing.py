@@ -18,10 +18,10 @@ def unsealed(
     forest: SealedForest, handed: Sequence[Sequence[SealedTree]], tables: Sequence[LookupTable]
 ) -> Forest:
     """`handed` has each passive party's trees, and `tables` every party's lookup table."""
-    for party, trees in enumerate(handed, 1):
-        shaped = [tree.party for tree in trees] == [tree.party for tree in forest.trees]
+    for party, theirs in enumerate(handed, 1):
+        shaped = [tree.party for tree in theirs] == [tree.party for tree in forest.trees]
         fits = len(tables[party].features) == sum(feature.party == party for feature in forest.features)
-        if not (shaped and fits and is_part_of(party, trees, tables[party].records)):
+        if not (shaped and fits and is_part_of(party, theirs, tables[party].records)):
             raise InputError(f"Party {party}'s part comes from another model.")
     by_tree = zip(forest.trees, *handed, strict=True)
     trees = tuple(_tree(number % forest.outputs, parts, tables) for number, parts in enumerate(by_tree))

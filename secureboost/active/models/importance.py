@@ -1,14 +1,13 @@
 """How much each feature and each party adds to a model."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from secureboost.active.models.model import Model
-from secureboost.arrays import Float64s
+from secureboost.arrays import Float64s, Int64s
 from secureboost.boosting.forest import Forest
-from secureboost.sealed.tree import joined
 
 
 class Importance(NamedTuple):
@@ -35,7 +34,7 @@ def by_party(model: Model, own_name: str) -> list[Importance]:
     owners = [feature.party for feature in forest.features]
     totals = np.array([np.bincount(owners, each, len(names)) for each in _totals(model)], np.float64)
     if not isinstance(forest, Forest):
-        totals[2] = np.bincount(joined(forest.trees, "party") + 1, minlength=len(names) + 1)[1:]
+        totals[2] = np.bincount(_of_splits(model, "party"), minlength=len(names))
     return _rows(names, totals)
 
 
@@ -58,10 +57,16 @@ def _totals(model: Model) -> Float64s:
         return np.array(forest.importance(), np.float64)
     totals, own = np.full((3, len(forest.features)), np.nan), model.lookup
     totals[0] = forest.gains
-    records = joined(forest.trees, "record")
-    used = np.array([record.split.feature for record in own.records], np.int64)[records[records >= 0]]
+    used = np.array([record.split.feature for record in own.records], np.int64)[_of_splits(model, "record")]
     totals[2, : len(own.features)] = np.bincount(used, minlength=len(own.features))
     return totals
+
+
+def _of_splits(model: Model, field: Literal["party", "record"]) -> Int64s:
+    """The values that the splits have. An additive tree's root is its guard, which does not count."""
+    first = int(model.part.options["ensemble"] == "additive")
+    values = (value for tree in model.forest.trees for value in getattr(tree, field)[first:])
+    return np.array([value for value in values if value >= 0], np.int64)
 
 
 def _rows(names: list[str], totals: Float64s) -> list[Importance]:
