@@ -8,12 +8,15 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import counts, everyday, growth, link, page, rivals
+from benchmarks import counts, everyday, growth, link, page, rivals, sealed
 from benchmarks.bench import Bench
 from benchmarks.results import Results
 
 ROOT = Path(__file__).resolve().parent.parent
 SECTIONS = {
+    "sealed": sealed.sealed,
+    "published": sealed.published,
+    "large": sealed.large,
     "training": rivals.training,
     "portable": rivals.portable,
     "prediction": rivals.prediction,

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from benchmarks.results import Facts, Results
 from benchmarks.shapes import Shape, write_ids, write_shape
 from benchmarks.watch import Watched, watch
 
-_WARM_UP = Shape("Warm-up", 300, 2, 4, categories=1)
+_WARM_UP = Shape("Warm-up", 30_000, 2, 4, categories=1)
 
 
 @dataclass
@@ -45,8 +45,9 @@ class Bench:
         if kernel not in self._warm:
             self._warm.add(kernel)
             with parties(self.scratch, self.files(_WARM_UP), Hosts(kernel=kernel)) as warm:
-                warm.train(1, 2)
-                warm.score("predict")
+                for mode in "blind", "sealed":
+                    warm.train(2, 2, f"--mode={mode}")
+                    warm.score("predict")
 
     @contextmanager
     def parties(self, shape: Shape, hosts: Hosts = LOOPBACK, peers: int = 1) -> Iterator[Parties]:
@@ -54,9 +55,17 @@ class Bench:
         with parties(self.scratch, self.files(shape, peers), hosts) as started:
             yield started
 
-    def train(self, shape: Shape, trees: int, mode: str = "blind", hosts: Hosts = LOOPBACK) -> Facts:
+    def train(
+        self,
+        shape: Shape,
+        trees: int,
+        mode: str = "blind",
+        hosts: Hosts = LOOPBACK,
+        options: Sequence[str] = (),
+    ) -> Facts:
         with self.parties(shape, hosts) as started:
-            return training_costs(started.train(self.trees(trees), shape.depth, f"--mode={mode}"))
+            options = [f"--mode={mode}", f"--max-bin={shape.bins}", *options]
+            return training_costs(started.train(self.trees(trees), shape.depth, *options))
 
     def trees(self, count: int) -> int:
         return min(count, 2) if self.tiny else count
@@ -88,4 +97,6 @@ class Bench:
 
 
 def _processor() -> str:
-    return re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    text = Path("/proc/cpuinfo").read_text()
+    name = re.findall(r"model name\s*: (.*)", text)[0]
+    return f"{name} {'with' if 'avx512ifma' in text else 'without'} AVX-512 IFMA"

@@ -38,6 +38,6 @@ def _peaks(job: Callable[..., Facts], *arguments: object) -> Facts:
 def _over_trees(bench: Bench) -> Facts:
     """Each party's greatest resident memory in each quarter of a long run."""
     with bench.parties(LONG) as started:
-        run = started.train(bench.trees(LONG_TREES), LONG.depth)
+        run = started.train(bench.trees(LONG_TREES), LONG.depth, "--mode=blind")
     training = run.samples[run.times >= run.times[-1] - run.facts["train_seconds"], :, 1]
     return {"quarters_mb": [quarter.max(axis=0).tolist() for quarter in np.array_split(training, 4)]}

@@ -29,20 +29,20 @@ _ADDRESSES = "192.0.2.1", "192.0.2.2"
 def link(bench: Bench) -> None:
     for shape in LINK_SHAPES:
         for mode in MODES:
-            bench.measure(f"link/{shape.name}/{mode}", _train, bench, shape, mode)
+            bench.measure(f"link/{shape.name}/{mode}", train, bench, shape, mode, _TREES, ROUND_TRIP_MS)
 
 
-def _train(bench: Bench, shape: Shape, mode: str) -> Facts:
-    with slow_link(bench.new_folder()) as hosts:
+def train(bench: Bench, shape: Shape, mode: str, trees: int, round_trip_ms: int) -> Facts:
+    with slow_link(bench.new_folder(), round_trip_ms) as hosts:
         # The first ping waits for the wire to come up.
         for count in "1", "4":
             pings = _run(*hosts.active, "ping", "-c", count, "-i", "0.2", "-w", "10", hosts.address)
         round_trip = min(map(float, re.findall(r"time=([\d.]+)", pings)))
-        return bench.train(shape, _TREES, mode, hosts) | {"round_trip_ms": round_trip}
+        return bench.train(shape, trees, mode, hosts) | {"round_trip_ms": round_trip}
 
 
 @contextmanager
-def slow_link(folder: Path) -> Iterator[Hosts]:
+def slow_link(folder: Path, round_trip_ms: int) -> Iterator[Hosts]:
     with ExitStack() as stack:
         active, passive = (stack.enter_context(_host(address)) for address in _ADDRESSES)
         switch = folder / "switch"
@@ -51,7 +51,7 @@ def slow_link(folder: Path) -> Iterator[Hosts]:
         while not (switch / "ctl").exists() and time.monotonic() < deadline:
             time.sleep(0.05)
         stack.enter_context(
-            _running(*passive, "wirefilter", "-v", f"{switch}:tap://wire", "-d", ROUND_TRIP_MS // 2)
+            _running(*passive, "wirefilter", "-v", f"{switch}:tap://wire", "-d", round_trip_ms // 2)
         )
         yield Hosts(active, passive, _ADDRESSES[1])
 

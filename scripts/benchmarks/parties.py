@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -69,8 +70,8 @@ def make_folders(root: Path, files: Sequence[Path]) -> Simulation:
     for name in names:
         PartyFolder.create(root / name, name)
     folders = Simulation(PartyFolder(root / ACTIVE), {name: PartyFolder(root / name) for name in names[1:]})
-    for folder in folders.passive.values():
-        trust(folder, folders.active.certificate_file, name=ACTIVE)
+    for folder, other in permutations([folders.active, *folders.passive.values()], 2):
+        trust(folder, other.certificate_file)
     folders.offer(DATASET, files[1:], ["id"])
     return folders
 

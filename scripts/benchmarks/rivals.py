@@ -16,7 +16,7 @@ def training(bench: Bench) -> None:
     for shape in SHAPES:
         _ours(bench, shape, LOOPBACK)
         for scheme, trees in SCHEME_TREES.items():
-            bench.measure(f"training/{shape.name}/secretflow/{scheme}", _theirs, bench, shape, scheme, trees)
+            bench.measure(f"training/{shape.name}/secretflow/{scheme}", theirs, bench, shape, scheme, trees)
 
 
 def portable(bench: Bench) -> None:
@@ -25,8 +25,8 @@ def portable(bench: Bench) -> None:
 
 
 def prediction(bench: Bench) -> None:
-    bench.measure("prediction/secureboost", _our_prediction, bench)
-    bench.measure("prediction/secretflow", _theirs, bench, CREDIT_1, "ou", bench.trees(TREES))
+    bench.measure("prediction/secureboost", our_prediction, bench, "blind")
+    bench.measure("prediction/secretflow", theirs, bench, CREDIT_1, "ou", bench.trees(TREES))
 
 
 def alignment(bench: Bench) -> None:
@@ -41,14 +41,14 @@ def _ours(bench: Bench, shape: Shape, hosts: Hosts) -> None:
         bench.measure(case, bench.train, shape, TREES, mode, hosts)
 
 
-def _theirs(bench: Bench, shape: Shape, scheme: str, trees: int) -> Facts:
+def theirs(bench: Bench, shape: Shape, scheme: str, trees: int) -> Facts:
     return bench.secretflow("secretflow_boosting.py", *bench.files(shape), scheme, trees, shape.depth).facts
 
 
-def _our_prediction(bench: Bench) -> Facts:
+def our_prediction(bench: Bench, mode: str) -> Facts:
     with bench.parties(CREDIT_1) as started:
-        started.train(bench.trees(TREES), CREDIT_1.depth, "--mode=classic")
-        run = started.score("predict", "--mode=blind", "--json")
+        started.train(bench.trees(TREES), CREDIT_1.depth, f"--mode={mode}", "--cipher=lattice")
+        run = started.score("predict", "--json")
     return {name: run.facts[name] for name in ("predict_seconds", "align_seconds")} | {
         "command_seconds": run.seconds
     }

@@ -8,7 +8,7 @@ import time
 
 from secretflow_parties import loopback_mb, run_parties
 
-_NAMES = ("active", "passive")
+NAMES = ("active", "passive")
 _OPTIONS = {
     # SGB takes ceil(1 / eps) bins.
     "sketch_eps": 1 / 31.5,
@@ -35,8 +35,8 @@ def party(rank, addresses, active_file, passive_file, scheme, trees, depth):
     import secretflow as sf
     from secretflow.ml.boost.sgb_v import Sgb
 
-    _connect(sf, rank, addresses)
-    features, labels = _read(sf, active_file, passive_file)
+    connect(sf, rank, addresses)
+    features, labels = read(sf, active_file, passive_file)
     key = _make_key(sf, scheme)
     options = _OPTIONS | {"num_boost_round": int(trees), "max_depth": int(depth)}
     started, sent = time.perf_counter(), loopback_mb()
@@ -55,11 +55,11 @@ def party(rank, addresses, active_file, passive_file, scheme, trees, depth):
     return facts
 
 
-def _connect(sf, rank, addresses):
-    parties = {name: {"address": address} for name, address in zip(_NAMES, addresses, strict=True)}
+def connect(sf, rank, addresses):
+    parties = {name: {"address": address} for name, address in zip(NAMES, addresses, strict=True)}
     sf.init(
         ray_mode=False,
-        cluster_config={"parties": parties, "self_party": _NAMES[rank]},
+        cluster_config={"parties": parties, "self_party": NAMES[rank]},
         # The default transport listens on every interface.
         cross_silo_comm_backend="brpc_link",
         cross_silo_comm_options={
@@ -71,14 +71,14 @@ def _connect(sf, rank, addresses):
     )
 
 
-def _read(sf, *files):
+def read(sf, *files):
     import pandas as pd
     from secretflow.data import FedNdarray, PartitionWay
 
     def features(file):
         return pd.read_csv(file).drop(columns=["id", "y"], errors="ignore").to_numpy()
 
-    owners = list(map(sf.PYU, _NAMES))
+    owners = list(map(sf.PYU, NAMES))
     parts = {owner: owner(features)(file) for owner, file in zip(owners, files, strict=True)}
     labels = owners[0](lambda file: pd.read_csv(file)["y"].to_numpy())(files[0])
     sf.wait([*parts.values(), labels])
@@ -96,7 +96,7 @@ def _make_key(sf, scheme):
         },
         spu.FieldType.FM128,
     )
-    sf.wait([sf.PYU(name)(lambda: 0)() for name in _NAMES])
+    sf.wait([sf.PYU(name)(lambda: 0)() for name in NAMES])
     return key
 
 

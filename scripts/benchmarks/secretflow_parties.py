@@ -5,14 +5,16 @@ import multiprocessing
 import os
 import socket
 import sys
+from contextlib import ExitStack
 from multiprocessing.connection import wait
 from pathlib import Path
 
 
-def run_parties(party):
+def run_parties(party, ports=2):
     """Call `party(rank, addresses, *arguments)` at both parties, and print what the first returns."""
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(ports)]
+        addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
     context = multiprocessing.get_context("spawn")
     results = context.SimpleQueue()
     processes = [

@@ -25,6 +25,7 @@ class Shape:
     file: str | None = None
     classes: int = 2
     categories: int = 0
+    bins: int = 32
 
     def shrunk(self) -> "Shape":
         return replace(self, rows=max(200, self.rows // 200), passive=min(self.passive, 20))
