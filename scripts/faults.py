@@ -1,7 +1,7 @@
-"""Kill a party or cut a link at seeded random moments: python -m scripts.faults [--trials 200] [--seed 0]
+"""Kill a party or cut a link at seeded random moments: python -m scripts.faults [--trials 300] [--mode blind]
 
-Three parties run as processes of this script's own, on loopback. Every trial must end in the model and the
-predictions of an unbroken run, at once or after a clear error and a second run with --resume.
+Two or three parties run as processes of this script's own, on loopback. Every trial must end in the model and
+the predictions of an unbroken run, at once or after a clear error and a second run with --resume.
 """
 
 import argparse
@@ -20,14 +20,24 @@ from pathlib import Path
 from secureboost.active.models.store import ModelStore
 from secureboost.party.folder import PartyFolder
 from secureboost.passive.parts import PartStore
+from secureboost.protocol.modes import MODES
 from tests.faults.forked import HANG_SECONDS, Command, warm_context
 from tests.faults.relay import Relay
-from tests.parties import Parties, cli, make_frames
+from tests.faults.world import learnt
+from tests.parties import OPEN_TERMS, cli, make_frames
+from tests.sealed_parties import SealedParties
 
 PEERS = ("telco", "shop")
 PHASES = ("alignment", "training", "saving", "prediction")
 FAULTS = ("SIGKILL", "cut", "SIGTERM", "SIGKILL", "SIGINT")
-OPTIONS = ("--n-estimators=3", "--max-depth=2", "--max-bin=4", "--subsample=0.8", "--threads=1")
+OPTIONS = ("--n-estimators=2", "--max-depth=1", "--max-bin=4", "--subsample=0.8", "--threads=1")
+
+
+@dataclass(frozen=True)
+class Task:
+    verb: str
+    mode: str
+    peers: tuple
 
 
 @dataclass(frozen=True)
@@ -42,8 +52,8 @@ class Moment:
     patient: bool
 
 
-def draw(rng, number, steps):
-    party, phase = rng.choice(("bank", "bank", *PEERS)), PHASES[number % len(PHASES)]
+def draw(rng, number, peers, steps):
+    party, phase = rng.choice(("bank",) * len(peers) + peers), PHASES[number % len(PHASES)]
     delay = rng.choice((0, 0.03 * rng.random() ** 2))
     fault = FAULTS[number % len(FAULTS)]
     return Moment(party, phase, rng.randrange(steps[party][phase]), delay, fault, rng.random() < 0.5)
@@ -58,16 +68,17 @@ class Trial(ExitStack):
         self._context, self._relays, self._task, self._moment = context, relays, task, moment
 
     def launch(self, party, *options, trapped=False):
-        moment, folder = self._moment, self.root / party
+        task, moment, folder = self._task, self._moment, self.root / party
         trap = (moment.phase, moment.step) if trapped and moment and moment.party == party else None
         arguments = ["serve", folder, "--listen=127.0.0.1:0", "--threads=1"]
         if party == "bank":
-            arguments = [self._task, folder, self.root / "bank-m.csv", "--model=m", *options]
-            if self._task == "train":
-                arguments += ["--id=id", "--label=y", *(f"--peer={peer}:d" for peer in PEERS), *OPTIONS]
+            arguments = [task.verb, folder, self.root / "bank-m.csv", "--model=m", *options]
+            if task.verb == "train":
+                arguments += ["--id=id", "--label=y", f"--mode={task.mode}", *OPTIONS]
+                arguments += [f"--peer={peer}:d" for peer in task.peers]
             else:
                 arguments.append(f"--out={self.root / 'scores.csv'}")
-        command = Command(self._context, folder, arguments, task=self._task, trap=trap)
+        command = Command(self._context, folder, arguments, task=task.verb, trap=trap)
         self.callback(command.process.join)
         self.callback(command.process.kill)
         self.commands[party] = command
@@ -78,7 +89,7 @@ class Trial(ExitStack):
     def run(self):
         """Returns how the trial ended."""
         moment = self._moment
-        for peer in PEERS:
+        for peer in self._task.peers:
             self.launch(peer, trapped=True)
         patient = moment and moment.patient
         bank = self.launch("bank", f"--retry-seconds={HANG_SECONDS if patient else 0}", trapped=True)
@@ -88,7 +99,7 @@ class Trial(ExitStack):
         if code := bank.wait():
             self._check_failure(code, bank.read("err"))
             self._check_folders()
-            again = self.launch("bank", *(["--resume"] if self._task == "train" else []))
+            again = self.launch("bank", *(["--resume"] if self._task.verb == "train" else []))
             assert again.wait() == 0, f"the second run failed: {again.read('err')}"
             ending = "stopped, then finished by a second run"
         elif "Trying again" in bank.read("err"):
@@ -106,7 +117,7 @@ class Trial(ExitStack):
             victim.pipe.send(None)
             time.sleep(moment.delay)
         if moment.fault == "cut":
-            self._relays.get(moment.party, self._relays["shop"]).cut()
+            self._relays[self._struck_peer()].cut()
         elif victim.process.is_alive():
             with suppress(ProcessLookupError):
                 os.kill(victim.process.pid, getattr(signal, moment.fault))
@@ -117,29 +128,30 @@ class Trial(ExitStack):
             _check_quiet(victim)
             self.launch(moment.party)
 
+    def _struck_peer(self):
+        return self._task.peers[-1] if self._moment.party == "bank" else self._moment.party
+
     def _check_failure(self, code, said):
         moment = self._moment
         assert moment, said
         if moment.party == "bank" and moment.fault != "cut":
             assert code in (130, -getattr(signal, moment.fault)), said
             return
-        peer = "shop" if moment.party == "bank" else moment.party
+        peer = self._struck_peer()
         assert code == 1 and peer in said.partition("error: ")[2], f"the error does not name {peer}: {said}"
         assert not moment.patient or moment.phase in ("alignment", "prediction"), f"not ridden out: {said}"
 
     def _check_folders(self):
-        """Every stored file is whole, and each peer has its share of every model."""
+        """Every stored file is whole, and each peer has its part of every model."""
         runs = {model.part.run for model in ModelStore(PartyFolder(self.root / "bank")).all()}
-        for peer in PEERS:
-            held = {share.run for share in PartStore(PartyFolder(self.root / peer), "bank").all()}
-            assert runs <= held, f"{peer} lacks its share of a model"
+        for peer in self._task.peers:
+            held = {part.run for part in PartStore(PartyFolder(self.root / peer), "bank").all()}
+            assert runs <= held, f"{peer} lacks its part of a model"
 
     def result(self):
-        if self._task == "predict":
+        if self._task.verb == "predict":
             return (self.root / "scores.csv").read_text()
-        share = ModelStore(PartyFolder(self.root / "bank")).load("m").part
-        theirs = [PartStore(PartyFolder(self.root / peer), "bank").load(share.run).lookup for peer in PEERS]
-        return share.history, [part.model_dump() for part in (share.forest, share.lookup, *theirs)]
+        return learnt(self.root, "m")
 
 
 def _address(service):
@@ -155,32 +167,36 @@ def _check_quiet(command):
     assert "Traceback" not in said and "unexpected fault" not in said, said
 
 
-def set_up(root, relays):
+def set_up(root, relays, mode):
     """Also runs both tasks in this process, which shows what the forked ones should have loaded."""
-    frames = make_frames(120, (1, 2, 2), seed=1)
-    with Parties(root, PEERS) as parties:
+    frames = make_frames(60, (1, 1, 1), seed=4, overlap=0.95)
+    with SealedParties(root, PEERS) as parties:
         for peer, frame in zip(PEERS, frames[1:], strict=True):
-            parties.share(peer, "d", frame)
-        parties.train(frames[0], "d", "m", *OPTIONS)
+            parties.share(peer, "d", frame, terms=(*OPEN_TERMS, f'modes=["{mode}"]'))
+        parties.train(frames[0], "d", "m", *OPTIONS, mode=mode)
         parties.predict(frames[0], "m")
     shutil.rmtree(root / "bank" / "models")
     for peer in PEERS:
         cli("trust", root / "bank", root / peer / "identity.pem", f"--address={relays[peer].address}")
 
 
-def run_trials(scratch, relays, numbers, seed, cold):
-    set_up(scratch / "new", relays)
+def run_trials(scratch, relays, numbers, seed, mode, cold):
+    set_up(scratch / "new", relays, mode)
     context = multiprocessing.get_context("spawn") if cold else warm_context(scratch)
-    starts, expected, steps = {"train": scratch / "new", "predict": scratch / "train"}, {}, {}
-    for task, start in starts.items():
-        with Trial(context, start, scratch / task, relays, task) as unbroken:
-            unbroken.run()
-            expected[task] = unbroken.result()
-            for party, command in unbroken.commands.items():
-                steps.setdefault(party, Counter()).update(command.read("steps").split())
+    starts, expected, steps = {}, {}, {}
+    for peers in PEERS[:1], PEERS:
+        start, steps[peers] = scratch / "new", {party: Counter() for party in ("bank", *peers)}
+        for task in Task("train", mode, peers), Task("predict", mode, peers):
+            with Trial(context, start, scratch / f"{task.verb}{len(peers)}", relays, task) as unbroken:
+                unbroken.run()
+                starts[task], expected[task], start = start, unbroken.result(), unbroken.root
+                for party, command in unbroken.commands.items():
+                    steps[peers][party].update(command.read("steps").split())
     for number in numbers:
-        moment = draw(random.Random(f"{seed} {number}"), number, steps)
-        task = "predict" if moment.phase == "prediction" else "train"
+        # Every 40 trials have each phase and fault once with two parties and once with three.
+        peers = PEERS[: 1 + (number + number // len(PHASES)) % 2]
+        moment = draw(random.Random(f"{seed} {number}"), number, peers, steps[peers])
+        task = Task("predict" if moment.phase == "prediction" else "train", mode, peers)
         try:
             with Trial(context, starts[task], scratch / "trial", relays, task, moment) as trial:
                 ending = trial.run()
@@ -188,22 +204,23 @@ def run_trials(scratch, relays, numbers, seed, cold):
         except (AssertionError, EOFError) as error:
             ending = "FAILED"
             print(type(error).__name__, error)
-        print(number, moment, ending, flush=True)
+        print(number, f"{len(peers) + 1} parties", moment, ending, flush=True)
         shutil.rmtree(scratch / "trial")
         yield ending
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--trials", type=int, default=300)
     parser.add_argument("--first", type=int, default=0, help="the number of the first trial")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--mode", choices=MODES, default="sealed")
     parser.add_argument("--cold", action="store_true", help="start each party in a new interpreter")
     given = parser.parse_args()
     numbers = range(given.first, given.first + given.trials)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         relays = {peer: stack.enter_context(Relay()) for peer in PEERS}
-        endings = Counter(run_trials(Path(scratch), relays, numbers, given.seed, given.cold))
+        endings = Counter(run_trials(Path(scratch), relays, numbers, given.seed, given.mode, given.cold))
     print(dict(endings))
     raise SystemExit("FAILED" in endings)
 

@@ -10,21 +10,23 @@ import faulthandler
 import itertools
 import random
 import resource
+import sys
 import tempfile
 import traceback
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
 
 from secureboost.transport import link
-from tests.faults.bench import TALKS, TASKS, Bench
+from tests.faults.bench import TALKS, Bench
 from tests.faults.callers import CALLS, call
 from tests.faults.mutations import change_file, change_message
 from tests.faults.shortcuts import sending
 
 MEMORY_BYTES = 3 << 30
 CASE_SECONDS = 120
+WEIGHTS = {"done": 0.2, "start": 10, "train": 4, "measure": 6}
 # The tasks that read each kind of file. Those with more to them stand twice.
 READERS = [
     ("bank/party.toml", ("predict", "doctor bank")),
@@ -35,19 +37,38 @@ READERS = [
     ("handed.json", ("export",)),
     ("bank/models/m/current.json", ("show",)),
     *[("bank/checkpoints/half.npz", ("resume",))] * 2,
-    ("telco/shares/bank/*.json", ("predict", "continue", "online", "drift", "holdings", "doctor telco")),
-    ("telco/shares/bank/*.npz", ("resume",)),
-    ("telco/ledger.sqlite", ("dry run", "predict", "policy", "doctor telco")),
+    ("telco/shares/bank/{m}.json", ("predict", "continue", "online", "drift", "holdings", "doctor telco")),
+    ("telco/shares/bank/{half}.npz", ("resume",)),
+    ("bank/models/s/1.json", ("sealed predict", "sealed continue")),
+    ("bank/models/s/1.json", ("sealed export", "sealed show", "sealed report")),
+    ("telco.json", ("sealed export",)),
+    ("bank/checkpoints/begun.npz", ("sealed resume",)),
+    ("telco/shares/bank/{s}.json", ("sealed predict", "sealed continue", "sealed handover")),
+    ("telco/shares/bank/{begun}.npz", ("sealed resume",)),
+    ("telco/shares/bank/{begun}.rounds/*.json", ("sealed resume", "sealed resume", "doctor telco")),
+    ("telco/ledger.sqlite", ("dry run", "predict", "sealed predict", "policy", "doctor telco")),
     ("[bt]*/identity.*", ("dry run", "doctor bank", "doctor telco")),
     ("[bt]*/trusted/*.pem", ("dry run", "doctor bank", "doctor telco")),
 ]
+
+
+def kind_of(message):
+    """A blob's kind is the function that sends it, so that a rare one is not lost among the arithmetic's."""
+    if (kind := message.WhichOneof("body")) != "blob":
+        return kind
+    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    names = ((frame.f_globals["__name__"], frame.f_code.co_qualname) for frame in callers)
+    senders = (
+        name for module, name in names if module.startswith("secureboost") and not module.endswith("link")
+    )
+    return f"blob of {next(senders)}"
 
 
 def count_messages(bench, task):
     counts = Counter()
 
     def count(sender, message):
-        counts[sender, message.WhichOneof("body")] += 1
+        counts[sender, kind_of(message)] += 1
         return [message]
 
     with sending(count):
@@ -57,14 +78,14 @@ def count_messages(bench, task):
 
 def message_case(bench, rng, messages):
     task = rng.choice(list(TALKS))
-    counts = messages[task]
-    # Each kind of message gets its turn, though most are blobs.
-    weights = [0.2 if kind == "done" else count**0.5 for (_, kind), count in sorted(counts.items())]
+    counts = messages(task)
+    # Each kind of message gets its turn, and a plan, which has the most fields, gets several.
+    weights = [WEIGHTS.get(kind, 1 if kind.startswith("blob") else 2) for _, kind in sorted(counts)]
     (chosen,) = rng.choices(sorted(counts), weights)
     number, seen = rng.randrange(counts[chosen]), itertools.count()
 
     def change(sender, message):
-        struck = (sender, message.WhichOneof("body")) == chosen and next(seen) == number
+        struck = (sender, kind_of(message)) == chosen and next(seen) == number
         return change_message(rng, message) if struck else [message]
 
     # A lost message leaves both ends waiting.
@@ -72,13 +93,15 @@ def message_case(bench, rng, messages):
         return f"{chosen[0]} {chosen[1]}", task, bench.run(task)
 
 
-def file_case(bench, rng):
+def file_case(bench, rng, messages):
     pattern, tasks = rng.choice(READERS)
-    task = rng.choice(tasks)
+    task, files = rng.choice(tasks), pattern.format_map(bench.runs)
+    # The task must work on whole files.
+    messages(task)
     return (
         pattern,
         task,
-        bench.run(task, lambda: change_file(rng, rng.choice(sorted(bench.root.glob(pattern))))),
+        bench.run(task, lambda: change_file(rng, rng.choice(sorted(bench.root.glob(files))))),
     )
 
 
@@ -89,10 +112,14 @@ def caller_case(bench, rng):
 
 def fuzz(bench, numbers, seed):
     """Yields what was damaged, and how the case ended."""
-    messages = {task: count_messages(bench, task) for task in TASKS}
+    messages = cache(partial(count_messages, bench))
     for method in CALLS:
         assert bench.run(partial(call, bench, method, None)) == "finished" and not bench.faults, method
-    kinds = [file_case] * 3 + [partial(message_case, messages=messages)] * 6 + [caller_case]
+    kinds = (
+        [partial(file_case, messages=messages)] * 3
+        + [partial(message_case, messages=messages)] * 6
+        + [caller_case]
+    )
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     for number in numbers:
         faulthandler.dump_traceback_later(CASE_SECONDS, exit=True)

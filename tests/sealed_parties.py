@@ -25,5 +25,5 @@ class SealedParties(Parties):
     def share(self, name, dataset, frame, *options, terms=SEALED_TERMS):
         return super().share(name, dataset, frame, *beside(self, name), *options, terms=terms)
 
-    def train(self, frame, dataset, model, *options):
-        return super().train(frame, dataset, model, "--mode=sealed", *options)
+    def train(self, frame, dataset, model, *options, mode="sealed"):
+        return super().train(frame, dataset, model, f"--mode={mode}", *options)

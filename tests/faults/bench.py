@@ -18,11 +18,17 @@ from secureboost.transport import client
 from secureboost.transport.addresses import Address
 from tests.faults.shortcuts import after_round, await_idle, press_ctrl_c, quick_keys
 from tests.parties import OPEN_TERMS, Parties, cli, make_frames
+from tests.sealed_parties import SEALED_TERMS, beside, introduce
 
 PEERS = ("telco", "shop")
 TABLE = "bank bank.csv --id=id --peer=telco:d"
 TRAIN = f"train {TABLE} --n-estimators=2 --max-depth=2 --max-bin=4 --threads=1 --retry-seconds=0"
 ASK = "bank bank.csv --model=m --retry-seconds=0"
+SEAL = (
+    "train bank bank.csv --id=id --peer=telco:s --mode=sealed --n-estimators=1 --max-depth=1 --max-bin=4 "
+    "--threads=1 --retry-seconds=0"
+)
+ASK_SEALED = "bank bank.csv --model=s --retry-seconds=0"
 # Tasks that talk to a peer, and the others.
 TALKS = {
     "align": f"align {TABLE} --peer=shop:d",
@@ -38,6 +44,12 @@ TALKS = {
     "screen": f"screen {TABLE} --label=y --threads=1",
     "delete": "models bank m --delete",
     "online": None,
+    "sealed": f"{SEAL} --label=y --model=new --max-depth=2 --validation-fraction=0.3",
+    "sealed classes": f"{SEAL} --label=kind --model=new --join=left --peer=shop:s --objective=multi:softprob",
+    "sealed additive": f"{SEAL} --label=y --model=new --ensemble=additive --objective=reg:squarederror",
+    "sealed continue": f"{SEAL} --label=y --model=s --continue-from=s --peer=shop:s --join=left",
+    "sealed resume": f"{SEAL} --label=y --model=begun --n-estimators=2 --resume",
+    "sealed predict": f"predict {ASK_SEALED} --out=scores.csv",
 }
 TASKS = TALKS | {
     "explain": f"explain {ASK} --out=scores.csv",
@@ -45,10 +57,24 @@ TASKS = TALKS | {
     "export": "export bank --model=m --share=handed.json --out=merged.json",
     "show": "models bank m",
     "holdings": "models telco m --with=bank",
+    "sealed export": "export bank --model=s --share=telco.json --share=shop.json --out=merged.json",
+    "sealed show": "models bank s",
+    "sealed report": "report bank --model=s --out=report.html",
+    "sealed handover": "handover telco s --with=bank --out=again.json",
     "policy": "policy telco",
     "doctor bank": "doctor bank",
     "doctor telco": "doctor telco",
 }
+
+
+def _words(command):
+    """An option takes the place of an earlier one of its name, unless it names a peer or a part."""
+    words = command.split()
+    keys = [
+        word.partition("=")[0] if "=" in word and not word.startswith(("--peer", "--share")) else at
+        for at, word in enumerate(words)
+    ]
+    return dict(zip(keys, words, strict=True)).values()
 
 
 class Bench(ExitStack):
@@ -57,25 +83,38 @@ class Bench(ExitStack):
     def __init__(self, scratch):
         super().__init__()
         self.faults, self.root, self._kept, self._ports = [], scratch / "parties", scratch / "kept", {}
+        self.runs = {}
         bank, *theirs = make_frames(130, (1, 3, 1), seed=2, overlap=0.95)
         theirs[0]["p1c2"] = theirs[0].p1c2.mod(3).map("text{}".format)
         with Parties(self.root, PEERS) as parties:
             parties.write("bank", bank.assign(kind=bank.index % 3))
+            introduce(parties)
             for name, frame in zip(PEERS, theirs, strict=True):
                 parties.share(name, "d", frame, terms=(*OPEN_TERMS, "max_depth=7"))
+                parties.share(name, "s", frame, *beside(parties, name), terms=SEALED_TERMS)
         self.ids = [*theirs[0].id[:3], "nobody"]
         self.enter_context(chdir(scratch))
         self.enter_context(quick_keys())
         self._dial_only_own_services()
         self._hear_faults()
         with self._serving():
-            cli(*f"{TRAIN} --label=y --model=m".split())
+            self._train("m", f"{TRAIN} --label=y --model=m")
+            self._train("s", f"{SEAL} --label=y --model=s --peer=shop:s --join=left --max-depth=2")
+            for name in PEERS:
+                cli("handover", name, "s", "--with=bank", f"--out={name}.json")
             cli("models", "bank", "m@1", "--make-current")
             cli("handover", "telco", "m", "--with=bank", "--out=handed.json")
             self.token = cli("callers", "bank", "--add=app", "--may-train").stdout.strip()
-            with after_round(1, press_ctrl_c):
-                cli(*TASKS["resume"].split())
+            for model, task in ("half", "resume"), ("begun", "sealed resume"):
+                with after_round(1, press_ctrl_c):
+                    self._train(model, TASKS[task])
         shutil.copytree(self.root, self._kept)
+
+    def _train(self, model, command):
+        cli(*_words(command))
+        (self.runs[model],) = {path.stem for path in self.root.glob("telco/shares/bank/*")} - {
+            *self.runs.values()
+        }
 
     def _dial_only_own_services(self):
         """Whatever a damaged party.toml says."""
@@ -126,7 +165,7 @@ class Bench(ExitStack):
         elif task == "online":
             self._score()
         else:
-            cli(*TASKS[task].split())
+            cli(*_words(TASKS[task]))
 
     def _score(self):
         folder = PartyFolder(self.root / "bank")

@@ -21,6 +21,8 @@ from secureboost.transport.link import Link
 
 HANG_SECONDS = 90
 _LOADED = "FAULTS_LOADED"
+# By the message that begins it.
+_PHASES = {"begin": "training", "seal": "training", "finish": "saving", "commit": "saving"}
 _FILE_EVENTS = ("tempfile.mkstemp", "os.rename", "os.link", "os.remove")
 
 
@@ -104,8 +106,8 @@ class _Steps:
         sys.addaudithook(lambda event, _: event in _FILE_EVENTS and self._step("saving"))
 
     def _message(self, link, kind):
-        if kind in ("begin", "commit"):
-            self._phases[link] = "training" if kind == "begin" else "saving"
+        if kind in _PHASES:
+            self._phases[link] = _PHASES[kind]
         self._step(self._phases.get(link, "alignment"))
 
     def _step(self, phase):

@@ -4,7 +4,7 @@ import io
 import json
 import sqlite3
 import tomllib
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import tomlkit
@@ -33,6 +33,7 @@ _WHOLE = (
 )
 _REAL = (0.0, -1.0, 0.5, 1e308, -1e308, 5e-324, float("nan"), float("inf"))
 _TEXT = ("", "../x", "a\0b", "\x1b[2J", "é" * 5000, "0" * 32, "blind", "classic", "left", "f1", "{0}%s", "*")
+_TEXT += ("sealed", "paillier", "forest", "gbdt", "additive", "reg:gamma", "auc", "mae")
 
 
 def change_bytes(rng, data):
@@ -61,6 +62,10 @@ def change_value(rng, value):
             return rng.choice(_REAL)
         case str():
             return rng.choice(_TEXT)
+        case bytes() if value.startswith(b'{"') and rng.random() < 0.9:
+            with suppress(ValueError):
+                return json.dumps(change_tree(rng, json.loads(value))).encode()
+            return change_bytes(rng, value)
         case bytes():
             return change_bytes(rng, value)
         case list() if value:

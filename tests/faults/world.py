@@ -6,8 +6,21 @@ from secureboost.party.folder import PartyFolder
 from secureboost.passive.parts import PartStore
 from tests.faults.relay import Relay
 from tests.parties import Parties, cli, make_frames
+from tests.sealed.harness import combined
 
 SMALL = ("--n-estimators=3", "--max-depth=2", "--max-bin=4", "--threads=1", "--retry-seconds=0")
+
+
+def learnt(root, model):
+    """The model at every party. Secret shares differ from run to run, so their sums stand for them."""
+    part = ModelStore(PartyFolder(root / "bank")).load(model).part
+    theirs = [PartStore(PartyFolder(root / peer.name), "bank").load(part.run) for peer in part.peers]
+    forest = part.forest
+    if held := [each.sealed.trees for each in theirs if each.sealed]:
+        forest = forest.model_copy(
+            update={"trees": list(map(combined, zip(forest.trees, *held, strict=True)))}
+        )
+    return part.history, [each.model_dump() for each in (forest, part.lookup, *(t.lookup for t in theirs))]
 
 
 class World(Parties):
@@ -43,10 +56,7 @@ class World(Parties):
         return cli("align", self.bank, file, "--id=id", *self.peers("d"), "--json").json["rows"]
 
     def learnt(self, model="m"):
-        """The model at every party."""
-        share = ModelStore(self.folder("bank")).load(model).part
-        theirs = [PartStore(self.folder(name), "bank").load(share.run).lookup for name in self.passive]
-        return [part.model_dump() for part in (share.forest, share.lookup, *theirs)]
+        return learnt(self.root, model)
 
     def files(self, pattern):
         return sorted(self.root.glob(pattern))
