@@ -12,7 +12,7 @@ from secureboost.boosting.constraints import Constraints
 from secureboost.boosting.forest import Ensemble, Forest
 from secureboost.boosting.grower import Grower, PooledFeatures, Rules, quantise
 from secureboost.boosting.interfaces import Feature, HistogramSource, Recorder
-from secureboost.boosting.metrics import HIGHER_IS_BETTER, score
+from secureboost.boosting.metrics import HIGHER_IS_BETTER, score, undefined_metric
 from secureboost.boosting.objectives import Objective, make_objective
 from secureboost.boosting.options import BoostingOptions, check_options
 from secureboost.boosting.splitting import Penalties
@@ -158,7 +158,7 @@ def _round_metrics(objective: Objective, targets: Targets, margins: Float64s) ->
             objective.metric, labels, predictions, weights, objective.options.tweedie_variance_power
         )
         if np.isnan(value):
-            raise InputError(f"The {name} rows have no {objective.metric}: they need both classes.")
+            raise undefined_metric(name, objective.metric)
         metrics[f"{name}-{objective.metric}"] = value
     return metrics
 

@@ -13,6 +13,7 @@ import numpy as np
 from secureboost.arrays import Bools, Float64s, Int64s
 from secureboost.boosting.objectives import default_metric
 from secureboost.boosting.options import CLASS_METRICS
+from secureboost.errors import InputError
 
 HIGHER_IS_BETTER = ("auc", "ks", "accuracy", "f1")
 
@@ -56,6 +57,15 @@ def score(
     return mean**0.5 if metric == "rmse" else mean
 
 
+def undefined_metric(rows: str, metric: str) -> InputError:
+    need = "both classes" if metric in CLASS_METRICS else "labels above 0"
+    return InputError(f"The {rows} rows have no {metric}: they need {need}.")
+
+
+def reported_metrics(objective: str, classes: int) -> list[str]:
+    return list(CLASS_METRICS if classes else dict.fromkeys(["rmse", "mae", default_metric(objective, 0)]))
+
+
 def evaluate(
     objective: str,
     classes: int,
@@ -65,7 +75,7 @@ def evaluate(
     tweedie_power: float = 1.5,
 ) -> dict[str, float]:
     """Every metric that suits the model and is defined for these rows."""
-    metrics = CLASS_METRICS if classes else ("rmse", "mae", default_metric(objective, classes))
+    metrics = reported_metrics(objective, classes)
     scores = {metric: score(metric, labels, predictions, weights, tweedie_power) for metric in metrics}
     return {metric: value for metric, value in scores.items() if np.isfinite(value)}
 

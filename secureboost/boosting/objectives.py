@@ -11,7 +11,7 @@ import numpy as np
 
 from secureboost import limits
 from secureboost.arrays import Float64s
-from secureboost.boosting.options import CLASS_METRICS, BoostingOptions
+from secureboost.boosting.options import CLASS_METRICS, NUMBER_METRICS, BoostingOptions
 from secureboost.errors import InputError
 
 Derivatives = tuple[Float64s, Float64s]
@@ -90,6 +90,13 @@ def default_metric(name: str, classes: int) -> str:
     if classes >= 2:
         return "logloss"
     return "mae" if name == "reg:pseudohubererror" else _DEVIANCES.get(name, "rmse")
+
+
+def suitable_metrics(name: str, classes: int) -> tuple[str, ...]:
+    """A deviance needs predictions above 0."""
+    if classes:
+        return CLASS_METRICS
+    return NUMBER_METRICS if LINKS[name] is LOG else ("rmse", "mae")
 
 
 @dataclass(frozen=True)
@@ -256,8 +263,7 @@ def make_objective(options: BoostingOptions, classes: int) -> Objective:
         raise InputError("scale_pos_weight needs a label with two classes. Use sample weights instead.")
     if options.monotone_constraints and classes > 2 and options.averages:
         raise InputError("The fractions of three or more classes cannot all be monotone. Use boosting.")
-    needs_log_link = objective.metric.endswith("deviance")
-    if (objective.metric in CLASS_METRICS) != bool(classes) or (needs_log_link and link is not LOG):
+    if objective.metric not in suitable_metrics(objective.name, classes):
         raise InputError(f"eval_metric {objective.metric} does not suit {objective.name}. Choose another.")
     return objective
 

@@ -8,7 +8,8 @@ import numpy as np
 from secureboost import limits
 from secureboost.arrays import Int64s
 from secureboost.boosting.local import LocalFeatures
-from secureboost.crypto.mpc import ACTIVE, Arithmetic
+from secureboost.boosting.metrics import undefined_metric
+from secureboost.crypto.mpc import ACTIVE, Arithmetic, Shared
 from secureboost.errors import ProtocolError
 from secureboost.sealed.candidates import SealedCandidates
 from secureboost.sealed.gradients import DivergenceCheck, take_gradients
@@ -16,10 +17,11 @@ from secureboost.sealed.grower import Grower
 from secureboost.sealed.histograms import OpenSums, PooledSums
 from secureboost.sealed.inputs import PrivateInputs
 from secureboost.sealed.leaves import finish_trees
-from secureboost.sealed.metrics import Scorer, can_score
+from secureboost.sealed.metrics import RowSets, open_metrics
 from secureboost.sealed.penalties import SealedPenalties
 from secureboost.sealed.plan import Plan, find_gaps
 from secureboost.sealed.predictor import SealedPredictor
+from secureboost.sealed.scores import Known, Scores
 from secureboost.sealed.tree import SealedTree, record_count
 
 
@@ -49,7 +51,8 @@ class SealedBooster:
         for local in own:
             local.table.truncate(record_count(trees, local.party))
         self._fit = inputs.loss.fit(mpc, self._totals, self.rounds)
-        self._scorer = Scorer(mpc, plan, inputs.targets, inputs.loss)
+        self._known = Known.of(inputs.targets, inputs.loss.base, inputs.loss.unit)
+        self._sets = RowSets(mpc, self._known.weights, plan.weighted)
         self._divergence = DivergenceCheck(mpc, inputs) if plan.may_diverge else None
         self._sums = PooledSums(mpc, plan, own, open_sums)
 
@@ -76,15 +79,31 @@ class SealedBooster:
         self._totals = self._totals + SealedPredictor(mpc, trees, plan.outputs).totals(self._own, plan.rows)
         self.rounds += 1
         self._fit = inputs.loss.fit(mpc, self._totals, self.rounds)
-        return trees, self._scorer.score(self._fit)
+        return trees, self._round_metrics()
+
+    def totals_without(self, last_trees: Sequence[SealedTree]) -> Shared:
+        """(rows, outputs): the sums of the rows' leaves, as they were before the last few rounds."""
+        predictor = SealedPredictor(self._mpc, last_trees, self._plan.outputs)
+        return self._totals - predictor.totals(self._own, self._plan.rows)
 
     def close(self) -> None:
         self._sums.close()
 
+    def _round_metrics(self) -> dict[str, float]:
+        plan, metrics = self._plan, {}
+        scores = Scores(self._mpc, plan.each_round, self._known, self._totals, self.rounds, self._fit)
+        for name, found in zip(
+            self._inputs.targets.masks, open_metrics(scores, self._sets) or (), strict=False
+        ):
+            if not found:
+                raise undefined_metric(name, plan.metric)
+            metrics[f"{name}-{plan.metric}"] = found[plan.metric]
+        return metrics
+
 
 def _check_plan(mpc: Arithmetic, plan: Plan, own: Sequence[LocalFeatures]) -> None:
-    if plan.parties != mpc.party_count or not can_score(plan):
-        raise ProtocolError("The plan has the wrong number of parties, or a metric that cannot be scored.")
+    if plan.parties != mpc.party_count:
+        raise ProtocolError("The plan has the wrong number of parties.")
     described = {
         local.party: [
             (feature.bins, feature.categorical, gaps)

@@ -17,12 +17,11 @@ from secureboost.crypto.mpc import ACTIVE
 from secureboost.errors import InputError
 from secureboost.sealed.exponentials import ExponentialLoss, Tweedie
 from secureboost.sealed.losses import Gini, Logistic, Loss, PseudoHuber, Softmax, SquaredError
-from secureboost.sealed.metrics import can_score
 from secureboost.sealed.plan import Plan, PlannedFeature
 from secureboost.sealed.tree import SealedTree
 from secureboost.sealed.widths import RATE_RANGE, largest_lambda
 
-_LOSSES: dict[str, type[Loss]] = {
+LOSSES: dict[str, type[Loss]] = {
     "binary:logistic": Logistic,
     "binary:exponential": ExponentialLoss,
     "multi:softprob": Softmax,
@@ -52,7 +51,7 @@ class PrivateInputs:
         objective = Objective(plan.objective, plan.classes, BoostingOptions(ensemble=plan.ensemble))
         every = np.ones(plan.rows, np.bool_)
         targets = Targets(np.ones(plan.rows), None, every, every if plan.validation else None)
-        loss = _LOSSES[plan.objective](plan, objective, targets, np.zeros((plan.rows, plan.outputs)), None)
+        loss = LOSSES[plan.objective](plan, objective, targets, np.zeros((plan.rows, plan.outputs)), None)
         return PrivateInputs(plan, objective, make_rules(objective, plan.pooled), targets, loss)
 
     def sample_features(self, number: int) -> Int64s:
@@ -104,10 +103,8 @@ def prepare(
         plan = _make_plan(objective, rules, features, gaps, parties, targets)
     except ValidationError as error:
         raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from error
-    if not can_score(plan):
-        raise InputError(f"The sealed mode cannot score {plan.metric} here. Leave eval_metric out.")
     unit = trees[0].units.margin if trees and trees[0].units else None
-    loss = _LOSSES[plan.objective](plan, objective, targets, margins, unit)
+    loss = LOSSES[plan.objective](plan, objective, targets, margins, unit)
     return PrivateInputs(plan, objective, rules, targets, loss)
 
 

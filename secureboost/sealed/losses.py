@@ -18,7 +18,7 @@ from secureboost.boosting.targets import Targets
 from secureboost.crypto.mpc import ACTIVE, Arithmetic, Shared, stack, tournament
 from secureboost.errors import InputError
 from secureboost.sealed.fixed import absolute, clamp, fixed, octaves, private, rounded, scaled
-from secureboost.sealed.plan import Plan
+from secureboost.sealed.plan import MetricPlan, Plan
 from secureboost.sealed.tables import Table
 from secureboost.sealed.widths import FRACTION, HEADROOM, LEAF_BITS, MARGIN_BITS, WEIGHT_RANGE
 
@@ -43,12 +43,14 @@ class Fit:
     derivatives: (rows, outputs, 2), g and h without weights, or (rows, outputs, 1) where h is 1
     losses: gives what the objective's default metric averages
     sizes: if the loss may diverge, values whose weighted mean is at most 1 while every sum fits its width
+    logarithms: of the probabilities, where those come from a softmax
     """
 
     margins: Shared
     derivatives: Shared
     losses: Callable[[], RowValues]
     sizes: RowValues | None = None
+    logarithms: Shared | None = None
 
 
 class Loss(ABC):
@@ -60,7 +62,12 @@ class Loss(ABC):
     origin: Float64s | float = 0.0
 
     def __init__(
-        self, plan: Plan, objective: Objective, targets: Targets, base: Float64s, unit: float | None
+        self,
+        plan: Plan | MetricPlan,
+        objective: Objective,
+        targets: Targets,
+        base: Float64s,
+        unit: float | None,
     ) -> None:
         """`base` is (rows, outputs), the margins before any tree. `unit` is that of the trees so far."""
         self.plan, self.objective, self.targets, self.base = plan, objective, targets, base
@@ -186,6 +193,7 @@ class Softmax(Loss):
             margins,
             _from_probabilities(mpc, _POWERS(mpc, logarithms)[0], indicators, 1),
             lambda: RowValues(-where_private(mpc, indicators, logarithms).sum(1), 1 / ONE),
+            logarithms=logarithms,
         )
 
 

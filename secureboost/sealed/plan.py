@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from secureboost import limits
 from secureboost.boosting.interfaces import Feature
 from secureboost.boosting.local import LocalFeatures
-from secureboost.boosting.objectives import output_count
-from secureboost.boosting.options import CLASS_METRICS, ENSEMBLES, NUMBER_METRICS, OBJECTIVES
+from secureboost.boosting.objectives import output_count, suitable_metrics
+from secureboost.boosting.options import ENSEMBLES, OBJECTIVES
 from secureboost.crypto.lattice.parameters import MAX_CELLS
 from secureboost.sealed.widths import MAX_ROWS, Widths
 
@@ -90,18 +90,19 @@ class Plan(BaseModel):
             for feature, index in zip(self.features, indices.tolist(), strict=True)
         ]
 
+    @property
+    def each_round(self) -> "MetricPlan":
+        same = {name: getattr(self, name) for name in MetricPlan.model_fields if hasattr(self, name)}
+        return MetricPlan(**same, metrics=[self.metric], sets=1 + self.validation)
+
     def features_of(self, party: int) -> list[PlannedFeature]:
         return [feature for feature in self.features if feature.party == party]
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
-        kinds = "multi" if self.classes > 2 else "binary" if self.classes else ("reg", "count")
-        suitable = [name for name in OBJECTIVES if name.startswith(kinds)]
-        if self.averages:
-            suitable = ["gini" if self.classes else "reg:squarederror"]
-        if self.ensemble not in ENSEMBLES or self.classes == 1 or self.objective not in suitable:
+        if self.ensemble not in ENSEMBLES or self.objective not in _objectives(self.classes, self.averages):
             raise ValueError("The objective, the ensemble and the classes do not go together.")
-        if self.metric not in (CLASS_METRICS if self.classes else NUMBER_METRICS):
+        if self.metric not in suitable_metrics(self.objective, self.classes):
             raise ValueError("The metric does not suit the objective.")
         if self.monotone and (self.tied > 1 or self.ensemble == "gbdt"):
             raise ValueError("This ensemble cannot be monotone.")
@@ -137,6 +138,42 @@ class Plan(BaseModel):
                 "Lower max_bin or max_depth, or use fewer features."
             )
         return self
+
+
+class MetricPlan(BaseModel):
+    """All that is public about measuring a model. Only the active party knows which rows are in each set."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    rows: int = Field(ge=1, le=MAX_ROWS)
+    objective: str
+    classes: int = Field(ge=0, le=limits.MAX_CLASSES)
+    tweedie_power: float = Field(ge=1, lt=2)
+    averages: bool
+    weighted: bool
+    metrics: list[str] = Field(min_length=1)
+    sets: int = Field(ge=1, le=2)
+
+    @property
+    def outputs(self) -> int:
+        return output_count(self.classes)
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        if self.objective not in _objectives(self.classes, self.averages):
+            raise ValueError("The objective, the ensemble and the classes do not go together.")
+        if len(set(self.metrics) & set(suitable_metrics(self.objective, self.classes))) < len(self.metrics):
+            raise ValueError("A metric is repeated, or does not suit the objective.")
+        return self
+
+
+def _objectives(classes: int, averages: bool) -> list[str]:
+    if classes == 1:
+        return []
+    if averages:
+        return ["gini" if classes else "reg:squarederror"]
+    kinds = "multi" if classes > 2 else "binary" if classes else ("reg", "count")
+    return [name for name in OBJECTIVES if name.startswith(kinds)]
 
 
 def find_gaps(local: LocalFeatures) -> list[bool]:
