@@ -133,7 +133,8 @@ def test_the_manuals_commands_run(world):
     for file, name in (root.file, "telco-ca.pem"), (own.file, "bank.pem"), (own.key_file, "bank.key"):
         file.rename(world.root / name)
     world.write("customers", world.frame)
+    script = "".join(blocks("docs/faults.md") + blocks("docs/certificates.md"))
     with contextlib.chdir(world.root):
-        lines = "".join(blocks("docs/faults.md")).replace("\\\n", "").splitlines()
+        lines = script.replace("\\\n", "").splitlines()
         printed = "".join(cli(*shlex.split(line, comments=True)[1:]).stdout for line in lines)
     assert "kernels" in printed and "rerandomise" in printed and "telco: data set" in printed
