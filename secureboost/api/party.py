@@ -81,14 +81,15 @@ class Federation:
         examples = examples_of(as_table(data, self.id_columns, "the frame"), label, ExampleOptions(), chosen)
         return screening.screen(self.folder, examples, self.peers, chosen, WarningObserver())
 
-    def cross_validate(self, data: Any, label: str, folds: int = 5, **options: Any) -> CrossValidation:
-        """Takes the options of `secureboost cv`."""
+    def cross_validate(
+        self, data: Any, label: str, folds: int = 5, *, predictions: bool = False, **options: Any
+    ) -> CrossValidation:
+        """Takes the options of `secureboost cv`. `predictions` opens the out-of-fold scores of a sealed run."""
         parts = {each.name: options.pop(each.name) for each in fields(ExampleOptions) if each.name in options}
         chosen, table = TrainingOptions(**options), as_table(data, self.id_columns, "the frame")
         examples = examples_of(table, label, ExampleOptions(**parts), chosen)
-        return cross_validate(
-            make_job(self.folder, examples, self.peers, "cv", chosen, WarningObserver()), folds
-        )
+        job = make_job(self.folder, examples, self.peers, "cv", chosen, WarningObserver())
+        return cross_validate(job, folds, predictions=predictions)
 
 
 @dataclass(frozen=True)

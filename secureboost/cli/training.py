@@ -90,7 +90,9 @@ def cv_command(
     options: TrainingOptions,
     peers: Peers = None,
     folds: Annotated[int, Option(help="Each costs the peers as much as a training run.")] = 5,
-    out: Annotated[Path | None, Option(metavar="FILE", help="For the out-of-fold predictions.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="For the out-of-fold predictions, which count as scores.")
+    ] = None,
     dry_run: DryRun = False,
     encoding: Encoding = "utf-8",
     as_json: Json = False,
@@ -108,11 +110,15 @@ def cv_command(
     party, examples = PartyFolder.open(folder), read_examples(file, ids, label, parts, options, encoding)
     with Terminal() as terminal:
         job = make_job(party, examples, parse_peers(peers or ()), "cv", options, terminal)
-        result = estimate_costs(job, summed_rounds(job, folds)) if dry_run else cross_validate(job, folds)
+        result = (
+            estimate_costs(job, summed_rounds(job, folds))
+            if dry_run
+            else cross_validate(job, folds, predictions=out is not None)
+        )
     if isinstance(result, list):
         _show_costs(result, as_json)
         return
-    if out:
+    if out and result.predictions is not None:
         predictions = prediction_columns(result.predictions, examples.labels.class_names)
         write_rows(out, examples.table, {**predictions, "fold": result.folds})
     metrics = {f"fold {fold}": each for fold, each in enumerate(result.metrics)} | result.summary

@@ -8,15 +8,19 @@ from typing import Any
 import numpy as np
 
 from secureboost.boosting.lookup import LookupTable
+from secureboost.crypto.mpc import ACTIVE, Shared
 from secureboost.errors import ProtocolError, RefusedError
 from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Cost
 from secureboost.passive.parts import Draft, PassivePart, StoredRound
-from secureboost.protocol.sealed import SumsByBin, answer_seal, read_plan
+from secureboost.protocol.sealed import SumsByBin, answer_seal, read_metric_plan, read_plan
 from secureboost.protocol.training import tell_features
+from secureboost.sealed.baseline import open_baseline
 from secureboost.sealed.booster import SealedBooster
 from secureboost.sealed.importance import total_gains
-from secureboost.sealed.plan import find_gaps
+from secureboost.sealed.metrics import open_metrics
+from secureboost.sealed.plan import PlannedFeature, find_gaps
+from secureboost.sealed.scores import Known, Scores
 from secureboost.sealed.tree import SealedTree, record_count
 from secureboost.transport import federation_pb2 as wire
 
@@ -40,10 +44,16 @@ class SealedTraining(ExitStack):
             raise ProtocolError("the run has other outputs than its model")
         self._lookup = LookupTable.from_stored(draft.part.lookup)
         self._trees: list[SealedTree] = []
-        self.handlers: dict[type, Callable[[Any], None]] = {
+        self._features: list[PlannedFeature] | None = None
+        self._kept: Shared | None = None
+        self.handlers: dict[type, Callable[[Any], Any]] = {
             wire.Seal: self._seal,
             wire.Start: self._start,
             wire.Round: self._add_round,
+            wire.Measure: self._measure,
+            wire.TakeBaseline: lambda _: open_baseline(self._scores),
+            wire.KeepScores: self._keep_scores,
+            wire.Infer: self._open_kept,
             wire.Finish: self._finish,
             wire.Commit: lambda _: commit(self._part()),
         }
@@ -69,6 +79,9 @@ class SealedTraining(ExitStack):
 
     def _start(self, request: wire.Start) -> None:
         self._program = read_plan(request, self._plan)
+        self._features = self._features or self._program.features
+        if self._program.features != self._features:
+            raise ProtocolError("the features have changed within the run")
         if request.rounds * self._plan.outputs == len(self._base.trees):
             self._conversation.charge(Cost(runs=1))
         self._trees, tag = list(self._base.trees), ""
@@ -94,12 +107,28 @@ class SealedTraining(ExitStack):
         self._conversation.parts.save_round(self._plan.run, request.number, grown)
         self._conversation.link.tell(wire.Done())
 
-    def _finish(self, request: wire.Finish) -> None:
+    def _measure(self, request: wire.Measure) -> None:
+        plan = read_metric_plan(request, self._program.rows, self._plan.outputs)
         kept = request.rounds * self._plan.outputs
         if not len(self._base.trees) <= kept <= len(self._trees):
             raise ProtocolError("the rounds to keep are not among those grown")
+        totals = self._booster.totals_without(self._trees[kept:])
         del self._trees[kept:]
         self._lookup.truncate(record_count(self._trees, self._own.party))
+        self._scores = Scores(self._mpc, plan, Known.blank(plan), totals, request.rounds)
+        open_metrics(self._scores)
+
+    def _keep_scores(self, _: wire.KeepScores) -> None:
+        # However many folds follow, one number a row is opened.
+        if self._kept is None:
+            self._conversation.charge_scores(self._part(), self._draft.marks, fold=1)
+        self._kept = self._scores.add_to(self._kept)
+
+    def _open_kept(self, _: wire.Infer) -> None:
+        assert self._kept is not None
+        self._mpc.open(self._kept, ACTIVE, "scores")
+
+    def _finish(self, _: wire.Finish) -> None:
         counts = [len(self._program.features_of(party)) for party in range(self._program.parties)]
         total_gains(self._mpc, counts, [self._own], self._trees)
 

@@ -36,9 +36,17 @@ ORDER: dict[str, dict[type, str]] = {
     "sealed: ready": {wire.Start: "sealed: growing"},
     "sealed: growing": {
         **dict.fromkeys([wire.Round, wire.Start], "sealed: growing"),
-        wire.Finish: "sealed: finished",
+        wire.Measure: "sealed: measured",
         wire.Settle: "ended",
     },
+    "sealed: measured": {
+        wire.TakeBaseline: "sealed: described",
+        wire.KeepScores: "sealed: kept",
+        wire.Start: "sealed: growing",
+        wire.Settle: "ended",
+    },
+    "sealed: kept": {wire.Start: "sealed: growing", wire.Infer: "sealed: committed"},
+    "sealed: described": {wire.Finish: "sealed: finished"},
     "sealed: finished": {wire.Commit: "sealed: committed"},
     "sealed: committed": {wire.Settle: "ended"},
     "predict: accepted": {wire.Done: "predict: aligned"},

@@ -31,6 +31,13 @@ class Fact(Enum):
         ),
     )
     METRICS = "active", "The metrics of the model and each column's total gain, to about four digits"
+    BASELINE = (
+        "active",
+        (
+            "For drift, once a model: the mean and spread of the training rows' scores, and their "
+            "histogram in eleven bins, to the nearest 256th"
+        ),
+    )
     SCORES = "active", "The score of each row that it asks for"
 
     def __init__(self, role: str, text: str) -> None:
@@ -65,7 +72,7 @@ MODES = {
         Mode(
             "sealed",
             "shows nobody a gradient, a sum or a path",
-            _ALWAYS | {Fact.SHAPES},
+            _ALWAYS | {Fact.SHAPES, Fact.BASELINE},
             ("lattice", "paillier"),
         ),
         Mode("blind", "shows the active party sums and paths", _BLIND, ("paillier", "lattice")),

@@ -23,7 +23,7 @@ from secureboost.crypto.symmetric import random_bytes
 from secureboost.errors import ProtocolError
 from secureboost.protocol.alignment import Alignment
 from secureboost.protocol.messages import in_frames, receive_exactly
-from secureboost.sealed.plan import Plan
+from secureboost.sealed.plan import MetricPlan, Plan
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
@@ -72,7 +72,10 @@ def answer_seal(
 
 
 class SumsByBin(ExitStack):
-    """Opens each table's sums under the run's cipher. `links` are this party's, by passive party."""
+    """Opens each table's sums under the run's cipher. `links` are this party's, by passive party.
+
+    A run's tables never change, so the folds of a cross-validation go on with the same digests or keys.
+    """
 
     def __init__(
         self,
@@ -86,8 +89,11 @@ class SumsByBin(ExitStack):
         self._links, self._cipher, self._threads = links, plan.cipher, threads
         self._key_holder = partial(make_key_holder, engine, plan.key_bits, threads, scheduler)
         self._aggregator = partial(make_aggregator, engine, threads=threads, scheduler=scheduler)
+        self._opened: dict[int, BinSums] = {}
 
     def __call__(self, pair: Arithmetic, owner: int, table: Binned) -> BinSums:
+        if owner in self._opened:
+            return self._opened[owner]
         # A passive party outside the pair has no link in it, and stands by.
         link = self._links.get(pair.peer)
         sums: BinSums
@@ -96,6 +102,7 @@ class SumsByBin(ExitStack):
         else:
             sums = PaillierSums(pair, link, table, self._key_holder, self._aggregator)
         self.callback(sums.close)
+        self._opened[owner] = sums
         return sums
 
 
@@ -111,4 +118,14 @@ def read_plan(request: wire.Start, announced: wire.Train) -> Plan:
         announced.align.group + 1,
     ):
         raise ProtocolError("the plan is not of the run that was announced")
+    return plan
+
+
+def read_metric_plan(request: wire.Measure, rows: int, outputs: int) -> MetricPlan:
+    try:
+        plan = MetricPlan.model_validate_json(request.plan)
+    except ValidationError:
+        raise ProtocolError("the plan of the metrics is not valid") from None
+    if (plan.rows, plan.outputs) != (rows, outputs):
+        raise ProtocolError("the metrics are not of these rows and this model")
     return plan

@@ -32,7 +32,7 @@ def open_baseline(scores: Scores) -> list[FeatureBins]:
     spread = RowValues(scores.probabilities, 1 / ONE) if softmax else scores.margins_less(origin)
     step = -(-plan.rows // _MOST_ROWS)
     values = mpc.extend(spread.values[::step], spread.values.bits + 4)
-    rows = RowSets(mpc, np.sign(known.weights[:1, ::step]), weighted=False)
+    rows = RowSets(mpc, known.members[None, ::step].astype(np.float64), weighted=False)
 
     means = _open_mean(mpc, rows, values)
     deviations = _open_mean(mpc, rows, absolute(mpc, values - private(mpc, means, values.bits))[0])

@@ -40,8 +40,9 @@ class RowSets:
         return self._switch.apply(wide[None]).sum(1)
 
 
-def open_metrics(scores: Scores, sets: RowSets) -> list[dict[str, float]] | None:
+def open_metrics(scores: Scores, sets: RowSets | None = None) -> list[dict[str, float]] | None:
     """The plan's metrics for each set, at the active party. One that is undefined for a set is left out."""
+    sets = sets or RowSets(scores.mpc, scores.known.weights, scores.plan.weighted)
     mpc, names, measure = scores.mpc, scores.plan.metrics, _Metrics(scores, sets)
     sums, units = zip(*map(measure, names), strict=True)
     bits = max(_TOTAL_BITS, *(each.bits for each in sums))

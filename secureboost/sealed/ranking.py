@@ -79,7 +79,7 @@ def roc_curves(
 def _cells(mpc: Arithmetic, scores: Shared) -> Shared:
     """From (outputs, rows), return each score's cell."""
     most = (1 << _SCORE_FRACTION + _RANGE) - 1
-    scores = clamp(mpc, mpc.truncate(scores, FRACTION - _SCORE_FRACTION), -most, most)[0].narrow(_SCORE_BITS)
+    scores = clamp(mpc, mpc.truncate(scores, FRACTION - _SCORE_FRACTION), -most, most).narrow(_SCORE_BITS)
     extremes = _largest(mpc, stack([scores, -scores]))[..., None]
     highest, negated_lowest = extremes[0], extremes[1]
     bits = _SCORE_BITS + CELLS.bit_length() + 1

@@ -14,7 +14,7 @@ from secureboost.crypto.mpc import Arithmetic, Shared, tournament
 from secureboost.sealed.exponentials import exponential
 from secureboost.sealed.fixed import fixed, private, rounded, scaled, times_private
 from secureboost.sealed.inputs import LOSSES
-from secureboost.sealed.losses import ONE, Fit, RowValues
+from secureboost.sealed.losses import ONE, Fit, RowValues, where_private
 from secureboost.sealed.plan import MetricPlan
 from secureboost.sealed.widths import FRACTION, LEAF_BITS
 
@@ -41,27 +41,28 @@ class Known:
     """What only the active party knows of the rows. The others run the same steps on `blank`.
 
     `weights` is (sets, rows), with 0 outside a set. A row's margin is `base` (rows, outputs) plus `unit`
-    times its leaves.
+    times its leaves. `members` are the first set's rows, whatever their weights.
     """
 
     labels: Float64s
     weights: Float64s
     base: Float64s
     unit: float
+    members: Bools
 
     @staticmethod
     def of(targets: Targets, base: Float64s, unit: float) -> "Known":
-        """A row in no set stands in for the first that is in one, so that it upsets no scale."""
+        """A row that counts in no set takes the label and base of one that does, so it upsets no scale."""
         masks = np.array(list(targets.masks.values()))
         weights = np.where(masks, 1.0 if targets.weights is None else targets.weights, 0)
         used = weights.any(axis=0)
         rows = np.where(used, np.arange(len(used)), used.argmax())
-        return Known(targets.labels[rows], weights, base[rows], unit)
+        return Known(targets.labels[rows], weights, base[rows], unit, targets.train)
 
     @staticmethod
     def blank(plan: MetricPlan) -> "Known":
         sets, base = np.ones((plan.sets, plan.rows)), np.zeros((plan.rows, plan.outputs))
-        return Known(np.ones(plan.rows), sets, base, 1.0)
+        return Known(np.ones(plan.rows), sets, base, 1.0, np.ones(plan.rows, np.bool_))
 
     def indicators(self, plan: MetricPlan) -> Bools:
         """(rows, outputs): whether the row is of that output's class."""
@@ -85,6 +86,11 @@ class Scores:
     ) -> None:
         self.mpc, self.plan, self.known = mpc, plan, known
         self._totals, self._rounds, self._fit = totals, rounds, fit
+
+    def add_to(self, kept: Shared | None) -> Shared:
+        """Add the sums of the leaves of the first set's rows to those kept from other sets."""
+        totals = where_private(self.mpc, self.known.members, self._totals)
+        return totals if kept is None else kept + totals
 
     def has_losses(self, metric: str) -> bool:
         """Whether the rows' values of this metric are at hand."""

@@ -15,7 +15,7 @@ class Frame(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., more: _Optional[bool] = ...) -> None: ...
 
 class Message(_message.Message):
-    __slots__ = ("blob", "done", "describe", "offer", "align", "train", "predict", "accepted", "begin", "features", "sum", "route", "commit", "settle", "measure_drift", "drift", "resume", "score", "seal", "start", "round", "finish", "infer", "ask", "narrow")
+    __slots__ = ("blob", "done", "describe", "offer", "align", "train", "predict", "accepted", "begin", "features", "sum", "route", "commit", "settle", "measure_drift", "drift", "resume", "score", "seal", "start", "round", "finish", "infer", "ask", "narrow", "measure", "take_baseline", "keep_scores")
     BLOB_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,9 @@ class Message(_message.Message):
     INFER_FIELD_NUMBER: _ClassVar[int]
     ASK_FIELD_NUMBER: _ClassVar[int]
     NARROW_FIELD_NUMBER: _ClassVar[int]
+    MEASURE_FIELD_NUMBER: _ClassVar[int]
+    TAKE_BASELINE_FIELD_NUMBER: _ClassVar[int]
+    KEEP_SCORES_FIELD_NUMBER: _ClassVar[int]
     blob: bytes
     done: Done
     describe: Describe
@@ -66,7 +69,10 @@ class Message(_message.Message):
     infer: Infer
     ask: Ask
     narrow: Narrow
-    def __init__(self, blob: _Optional[bytes] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., align: _Optional[_Union[Align, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., accepted: _Optional[_Union[Accepted, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., sum: _Optional[_Union[Sum, _Mapping]] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., measure_drift: _Optional[_Union[MeasureDrift, _Mapping]] = ..., drift: _Optional[_Union[Drift, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., round: _Optional[_Union[Round, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., infer: _Optional[_Union[Infer, _Mapping]] = ..., ask: _Optional[_Union[Ask, _Mapping]] = ..., narrow: _Optional[_Union[Narrow, _Mapping]] = ...) -> None: ...
+    measure: Measure
+    take_baseline: TakeBaseline
+    keep_scores: KeepScores
+    def __init__(self, blob: _Optional[bytes] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., align: _Optional[_Union[Align, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., accepted: _Optional[_Union[Accepted, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., sum: _Optional[_Union[Sum, _Mapping]] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., measure_drift: _Optional[_Union[MeasureDrift, _Mapping]] = ..., drift: _Optional[_Union[Drift, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., round: _Optional[_Union[Round, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., infer: _Optional[_Union[Infer, _Mapping]] = ..., ask: _Optional[_Union[Ask, _Mapping]] = ..., narrow: _Optional[_Union[Narrow, _Mapping]] = ..., measure: _Optional[_Union[Measure, _Mapping]] = ..., take_baseline: _Optional[_Union[TakeBaseline, _Mapping]] = ..., keep_scores: _Optional[_Union[KeepScores, _Mapping]] = ...) -> None: ...
 
 class Done(_message.Message):
     __slots__ = ()
@@ -352,11 +358,25 @@ class Round(_message.Message):
     tag: str
     def __init__(self, number: _Optional[int] = ..., features: _Optional[_Iterable[int]] = ..., tag: _Optional[str] = ...) -> None: ...
 
-class Finish(_message.Message):
-    __slots__ = ("rounds",)
+class Measure(_message.Message):
+    __slots__ = ("plan", "rounds")
+    PLAN_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    plan: bytes
     rounds: int
-    def __init__(self, rounds: _Optional[int] = ...) -> None: ...
+    def __init__(self, plan: _Optional[bytes] = ..., rounds: _Optional[int] = ...) -> None: ...
+
+class TakeBaseline(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class KeepScores(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Finish(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class Infer(_message.Message):
     __slots__ = ()

@@ -13,7 +13,7 @@ from secureboost.crypto.mpc import ACTIVE, clear_twin
 from secureboost.errors import InputError
 from secureboost.sealed.baseline import open_baseline
 from secureboost.sealed.fixed import OPENED_BITS, fixed
-from secureboost.sealed.metrics import RowSets, open_metrics
+from secureboost.sealed.metrics import open_metrics
 from secureboost.sealed.plan import MetricPlan
 from secureboost.sealed.predictor import SealedPredictor
 from secureboost.sealed.scores import Known, Scores
@@ -64,10 +64,6 @@ def plan_of(objective, classes, rows, metrics=None, **more):
     return MetricPlan(rows=rows, objective=objective, classes=classes, metrics=metrics, **fields)
 
 
-def measured(scores):
-    return open_metrics(scores, RowSets(scores.mpc, scores.known.weights, scores.plan.weighted))
-
-
 def of_margins(objective, classes, y, margins, metrics=None, mpc=None, weights=None):
     mpc, margins = mpc or clear_twin(), margins.reshape(len(y), -1)
     plan = plan_of(objective, classes, len(y), metrics, weighted=weights is not None)
@@ -105,7 +101,7 @@ def test_every_metric_and_the_baseline_of_every_kind_of_model(objective, options
     known = Known.of(inputs.targets, inputs.loss.base, inputs.loss.unit)
     scores = Scores(mpc, plan, known, totals, options["n_estimators"])
 
-    for found, rows in zip(measured(scores), (~HELD_OUT, HELD_OUT), strict=True):
+    for found, rows in zip(open_metrics(scores), (~HELD_OUT, HELD_OUT), strict=True):
         assert set(found) == set(metrics) - ({"gamma-deviance"} if y[rows].min() <= 0 else set())
         assert_near(found, y[rows], predictions[rows], options.get("weights", np.ones(ROWS))[rows])
 
@@ -142,14 +138,14 @@ def test_auc_and_ks_whatever_the_range_of_the_scores(scale, shift):
     random = np.random.default_rng(0)
     signal = random.normal(size=2500)
     y, margins = 1.0 * (signal + random.normal(size=2500) > 1.5), signal * scale + shift
-    (found,) = measured(of_margins("binary:logistic", 2, y, margins, ["auc", "ks"]))
+    (found,) = open_metrics(of_margins("binary:logistic", 2, y, margins, ["auc", "ks"]))
     assert found["auc"] == pytest.approx(theirs.roc_auc_score(y, margins), abs=3e-4)
     assert found["ks"] == pytest.approx(ks_2samp(margins[y == 1], margins[y == 0]).statistic, abs=5e-3)
 
 
 def test_equal_scores_perfect_scores_and_missing_classes():
     y = np.arange(40) % 2.0
-    (found,) = measured(of_margins("binary:logistic", 2, y, np.zeros(40)))
+    (found,) = open_metrics(of_margins("binary:logistic", 2, y, np.zeros(40)))
     assert found == {
         "logloss": pytest.approx(0.6931, abs=1e-4),
         "auc": 0.5,
@@ -157,12 +153,12 @@ def test_equal_scores_perfect_scores_and_missing_classes():
         "accuracy": 0.5,
         "f1": 0,
     }
-    (found,) = measured(of_margins("binary:logistic", 2, y, 2000 * y - 1000, weights=WEIGHTS[:40]))
+    (found,) = open_metrics(of_margins("binary:logistic", 2, y, 2000 * y - 1000, weights=WEIGHTS[:40]))
     assert found == pytest.approx({"logloss": 0, "auc": 1, "ks": 1, "accuracy": 1, "f1": 1}, abs=1e-6)
-    assert set(measured(of_margins("binary:logistic", 2, 0 * y, y))[0]) == {"logloss", "accuracy", "f1"}
+    assert set(open_metrics(of_margins("binary:logistic", 2, 0 * y, y))[0]) == {"logloss", "accuracy", "f1"}
 
     margins = np.random.default_rng(0).normal(size=(40, 3))
-    (found,) = measured(of_margins("multi:softprob", 3, y, margins, ["f1", "auc"]))
+    (found,) = open_metrics(of_margins("multi:softprob", 3, y, margins, ["f1", "auc"]))
     table = transform("multi:softprob", margins)
     f1 = theirs.f1_score(y, table.argmax(axis=1), labels=[0, 1], average="macro")
     auc = np.mean([theirs.roc_auc_score(y == code, table[:, code]) for code in (0, 1)])
@@ -172,7 +168,7 @@ def test_equal_scores_perfect_scores_and_missing_classes():
 @pytest.mark.parametrize("objective", ["reg:squarederror", "count:poisson"])
 def test_labels_far_from_the_model_still_give_their_errors(objective):
     y, margins = np.r_[-3.0, 1e12, np.arange(38)], np.linspace(-2, 3, 40)
-    (found,) = measured(of_margins(objective, 0, y, margins))
+    (found,) = open_metrics(of_margins(objective, 0, y, margins))
     assert set(found) == {"rmse", "mae"}
     assert_near(found, y, transform(objective, margins)[:, None])
 
@@ -189,7 +185,11 @@ def test_real_parties_equal_the_twin_and_open_only_the_rounded_results(objective
         openings = []
         mpc.observers[:] = [openings.append]
         scores = of_margins(objective, classes, y, margins, None, mpc, WEIGHTS[:130] if weighted else None)
-        return measured(scores), open_baseline(scores), [each for each in openings if each.values is not None]
+        return (
+            open_metrics(scores),
+            open_baseline(scores),
+            [each for each in openings if each.values is not None],
+        )
 
     (metrics, baseline, openings), *others = Federation(parties).run(program)
     assert (metrics, baseline) == program(clear_twin(parties))[:2]

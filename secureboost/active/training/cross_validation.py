@@ -21,12 +21,15 @@ MAX_FOLDS = 100
 @dataclass(frozen=True)
 class CrossValidation:
     """`metrics` and `rounds` have an entry for each fold. `folds` and `predictions` have one for each row
-    of the table: the fold that tested it and what that fold's model predicted, or -1 and NaN."""
+    of the table: the fold that tested it and what that fold's model predicted, or -1 and NaN.
+
+    In the sealed mode predictions are scores like any others, so they are None unless they were asked for.
+    """
 
     metrics: list[dict[str, float]]
     rounds: list[int]
     folds: Int64s
-    predictions: Float64s
+    predictions: Float64s | None = None
 
     @property
     def summary(self) -> dict[str, dict[str, float]]:
@@ -45,12 +48,10 @@ def summed_rounds(job: Job, folds: int) -> int:
     return folds * job.summed_rounds(0)
 
 
-def cross_validate(job: Job, folds: int) -> CrossValidation:
+def cross_validate(job: Job, folds: int, *, predictions: bool = False) -> CrossValidation:
     """Validation rows, if any, are in no fold: they serve every fold's early stopping."""
-    if job.sealed:
-        raise InputError("Cross-validation needs the mode blind, classic or rl.")
     options, examples = job.options, job.examples
-    retries = RetryPolicy(options.retry_seconds, job.observer)
+    retries, predictions = RetryPolicy(options.retry_seconds, job.observer), predictions or not job.sealed
 
     def attempt() -> CrossValidation:
         with open_run(job, summed_rounds(job, folds), retries) as run:
@@ -58,16 +59,24 @@ def cross_validate(job: Job, folds: int) -> CrossValidation:
             targets = examples.targets(rows, options.validation_fraction, options.random_state)
             if targets.train.sum() < folds:
                 raise InputError(f"{folds} folds need as many common rows. Use fewer folds.")
-            shape = examples.table.rows, job.outputs
-            result = CrossValidation([], [], np.full(shape[0], -1), np.full(shape, np.nan))
-            tested = rows[targets.train]
+            result, tested = CrossValidation([], [], np.full(examples.table.rows, -1)), rows[targets.train]
             result.folds[tested] = examples.spread_ranks(tested, options.random_state) % folds
+            weights = targets.among(targets.train)[1]
+            if weights is not None and not np.bincount(result.folds[tested], weights).all():
+                raise InputError("Every row of one fold has the weight 0. Use fewer folds.")
             for fold in range(folds):
                 test = result.folds[rows] == fold
                 best = _fit(job, run, replace(targets, train=targets.train & ~test), fold, folds)
-                result.metrics.append(run.metrics(replace(targets, validation=test), best)["validation"])
+                result.metrics.append(
+                    run.metrics(replace(targets, train=test, validation=None), best)["train"]
+                )
                 result.rounds.append(best.forest.rounds)
-                result.predictions[rows[test]] = best.forest.transform(best.margins[test])
+                if predictions:
+                    run.keep_margins(test, best)
+            if predictions:
+                values = np.full((examples.table.rows, job.outputs), np.nan)
+                values[rows] = best.forest.transform(run.kept_margins())
+                result = replace(result, predictions=values)
             run.settle(ModelStore(job.folder), kept=False)
             return result
 

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Generic, NamedTuple
 
+import numpy as np
+
 from secureboost.active.connection import Connection
 from secureboost.active.models.model import PeerEntry
 from secureboost.active.models.store import ModelStore
 from secureboost.active.training.job import Job
 from secureboost.active.training.proposal import Proposal
 from secureboost.active.training.selection import feature_name
+from secureboost.arrays import Bools, Float64s
 from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.booster import Grown, Progress, start
 from secureboost.boosting.forest import Forest
@@ -40,6 +43,7 @@ class Run(ExitStack, ABC, Generic[Grown]):
         self.features = list(local.features)
         self.entries: list[PeerEntry] = []
         self.align_seconds = 0.0
+        self._kept_margins: list[tuple[Bools, Float64s]] = []
 
     @abstractmethod
     def open(self) -> None:
@@ -54,11 +58,22 @@ class Run(ExitStack, ABC, Generic[Grown]):
 
     @abstractmethod
     def metrics(self, targets: Targets, progress: Progress[Grown]) -> Metrics:
-        """For the training rows and any validation rows."""
+        """For the training rows and any validation rows. It ends the boosting, at these rounds."""
 
     @abstractmethod
     def score_bins(self, targets: Targets, progress: Progress[Grown]) -> list[FeatureBins]:
-        """The training rows' predictions by output, as the baseline for drift."""
+        """The training rows' predictions by output, as the baseline for drift. It follows `metrics`."""
+
+    def keep_margins(self, rows: Bools, progress: Progress[Grown]) -> None:
+        """Set aside the margins of the rows that `metrics` has just measured as its training rows."""
+        self._kept_margins.append((rows, progress.margins[rows]))
+
+    def kept_margins(self) -> Float64s:
+        """(rows, outputs), with NaN for a row that was never set aside."""
+        kept = np.full((len(self.alignment.rows), self.job.outputs), np.nan)
+        for rows, margins in self._kept_margins:
+            kept[rows] = margins
+        return kept
 
     @abstractmethod
     def commit(self, forest: Grown) -> Grown:
