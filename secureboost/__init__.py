@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from secureboost.api.estimators import SecureBoostClassifier, SecureBoostRegressor
     from secureboost.api.party import Federation, Party
+    from secureboost.api.scorers import scorer
     from secureboost.api.simulation import simulate
     from secureboost.errors import SecureBoostError
 
@@ -15,6 +16,7 @@ __all__ = [
     "SecureBoostClassifier",
     "SecureBoostError",
     "SecureBoostRegressor",
+    "scorer",
     "simulate",
 ]
 
@@ -25,6 +27,7 @@ _MODULES = {
     "SecureBoostClassifier": "api.estimators",
     "SecureBoostError": "errors",
     "SecureBoostRegressor": "api.estimators",
+    "scorer": "api.scorers",
     "simulate": "api.simulation",
 }
 

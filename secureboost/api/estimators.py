@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from secureboost.active.labels import check_event, event_pair, order_classes, refuse_strays
@@ -20,6 +19,7 @@ from secureboost.active.models.model import Model
 from secureboost.active.models.scorecard import check_points, own_curves, to_points
 from secureboost.active.models.store import ModelStore
 from secureboost.active.scoring import evaluation, explanation
+from secureboost.active.scoring.measurement import measure_metric
 from secureboost.active.scoring.prediction import Batch
 from secureboost.active.training.job import make_job
 from secureboost.active.training.trainer import train
@@ -114,6 +114,14 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
             self._check_event()
         name = None if class_name is None else name_of(class_name)
         return explanation.explain(self._batch(X, base_margin), name)
+
+    def measure(
+        self, X: Any, y: Any, metric: str, *, sample_weight: Any = None, base_margin: Any = None
+    ) -> float:
+        """One metric, over the rows that have a prediction. A sealed model opens no score."""
+        batch = self._batch(X, base_margin)
+        labels = label_values(y, batch.table, batch.model.part.class_names)
+        return measure_metric(batch, metric, labels, row_weights(sample_weight, batch.table))
 
     def evaluate(
         self, X: Any, y: Any, *, by: str | None = None, sample_weight: Any = None, base_margin: Any = None
@@ -226,11 +234,7 @@ class SecureBoostRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², over the rows that have a prediction."""
-        batch = self._batch(X)
-        labels, weights = label_values(y, batch.table, []), row_weights(sample_weight, batch.table)
-        prediction = batch.predict()
-        rows = prediction.scored_rows
-        return float(r2_score(labels[rows], prediction.values[rows, 0], sample_weight=weights[rows]))
+        return self.measure(X, y, "r2", sample_weight=sample_weight)
 
 
 class SecureBoostClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -263,7 +267,7 @@ class SecureBoostClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy, over the rows that have a prediction."""
-        return self.evaluate(X, y, sample_weight=sample_weight).metrics["accuracy"]
+        return self.measure(X, y, "accuracy", sample_weight=sample_weight)
 
     def _adopt(self, model: Model, lease: Lease | None, y: Any) -> None:
         super()._adopt(model, lease, y)

@@ -84,7 +84,7 @@ class Federation:
     def cross_validate(
         self, data: Any, label: str, folds: int = 5, *, predictions: bool = False, **options: Any
     ) -> CrossValidation:
-        """Takes the options of `secureboost cv`. `predictions` opens the out-of-fold scores of a sealed run."""
+        """Takes the options of `secureboost cv`. In the sealed mode, `predictions` does what `--out` does."""
         parts = {each.name: options.pop(each.name) for each in fields(ExampleOptions) if each.name in options}
         chosen, table = TrainingOptions(**options), as_table(data, self.id_columns, "the frame")
         examples = examples_of(table, label, ExampleOptions(**parts), chosen)

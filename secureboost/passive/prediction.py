@@ -9,14 +9,16 @@ from secureboost import limits
 from secureboost.arrays import UInt16s
 from secureboost.boosting.baseline import find_breaks
 from secureboost.boosting.lookup import LookupTable
-from secureboost.errors import RefusedError
+from secureboost.errors import ProtocolError, RefusedError
 from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Cost
 from secureboost.protocol.binned_rows import bin_rows
 from secureboost.protocol.modes import Mode, mode_named
 from secureboost.protocol.scoring import tell_drift
-from secureboost.protocol.sealed import answer_seal
+from secureboost.protocol.sealed import answer_seal, read_metric_plan
+from secureboost.sealed.metrics import open_metrics
 from secureboost.sealed.predictor import SealedPredictor
+from secureboost.sealed.scores import Known, Scores
 from secureboost.transport import federation_pb2 as wire
 
 logger = logging.getLogger(__name__)
@@ -58,13 +60,19 @@ def serve_prediction(conversation: Conversation, request: wire.Predict) -> None:
     def drift(_: wire.MeasureDrift) -> None:
         if len(rows) < limits.MIN_DRIFT_ROWS:
             raise RefusedError(f"drift needs at least {limits.MIN_DRIFT_ROWS} common rows")
-        # One number for each column is one more equation about its bins.
-        conversation.charge(Cost(disclosure=1 / len(rows)))
-        tell_drift(link, lookup, binned)
+        if part.sealed:
+            conversation.charge_metrics(len(rows))
+        else:
+            # One number for each column is one more equation about its bins.
+            conversation.charge(Cost(disclosure=1 / len(rows)))
+        tell_drift(link, lookup, binned, coarse=bool(part.sealed))
 
     handlers: dict[type, Callable[[Any], None]] = {wire.MeasureDrift: drift}
     if part.sealed:
-        seal = conversation.requests.next(wire.Seal)
+        seal = conversation.requests.next(wire.Seal, wire.Measure)
+        if isinstance(seal, wire.Measure):
+            _serve_metric(conversation, model, request.align, seal, binned)
+            return
         mpc, own = answer_seal(link, seal, request.align, conversation.seed, lookup, binned, threads=1)
         predictor = SealedPredictor(mpc, part.sealed.trees, part.sealed.outputs)
 
@@ -76,6 +84,25 @@ def serve_prediction(conversation: Conversation, request: wire.Predict) -> None:
     else:
         handlers[wire.Route] = partial(conversation.routing_server(mode).answer, lookup=lookup, binned=binned)
     conversation.requests.answer(handlers, model.check)
+
+
+def _serve_metric(
+    conversation: Conversation,
+    model: PermittedPart,
+    align: wire.Align,
+    request: wire.Measure,
+    binned: UInt16s,
+) -> None:
+    sealed, seal = model.part.sealed, conversation.requests.next(wire.Seal)
+    assert sealed is not None
+    plan = read_metric_plan(request, align.ids if seal.left_join else binned.shape[1], sealed.outputs)
+    if (len(plan.metrics), plan.sets) != (1, 1):
+        raise ProtocolError("a measurement is of one metric, on one set of rows")
+    model.check()
+    conversation.charge_metrics(binned.shape[1])
+    mpc, own = answer_seal(conversation.link, seal, align, conversation.seed, model.lookup, binned, threads=1)
+    totals = SealedPredictor(mpc, sealed.trees, sealed.outputs).totals([own], plan.rows)
+    open_metrics(Scores(mpc, plan, Known.blank(plan), totals, len(sealed.trees) // sealed.outputs))
 
 
 def _check_baseline(

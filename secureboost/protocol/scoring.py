@@ -36,8 +36,10 @@ def ask_drift(link: Link, features: int) -> list[float]:
     return indexes
 
 
-def tell_drift(link: Link, lookup: LookupTable, binned: UInt16s) -> None:
-    link.tell(wire.Drift(indexes=map(stability_index, lookup.features, binned)))
+def tell_drift(link: Link, lookup: LookupTable, binned: UInt16s, *, coarse: bool) -> None:
+    """An exact index can give away every bin's count, and two of them the bins of the rows that differ."""
+    indexes = map(stability_index, lookup.features, binned)
+    link.tell(wire.Drift(indexes=[round(index, 2) for index in indexes] if coarse else indexes))
 
 
 class IdClient:

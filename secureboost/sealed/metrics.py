@@ -68,7 +68,7 @@ def _shown(metric: str, value: float) -> float:
 
 
 class _Metrics:
-    """Gives a metric as a shared number for each set, and the private unit of each: NaN if it is undefined."""
+    """Gives a metric as a shared number for each set, and each one's private unit: NaN if undefined."""
 
     def __init__(self, scores: Scores, sets: RowSets) -> None:
         self._mpc, self._scores, self._sets = scores.mpc, scores, sets

@@ -37,7 +37,7 @@ class SealedPredictor:
         if len(trees) % outputs or any(max(tree.party) >= mpc.party_count for tree in trees):
             raise ProtocolError("The trees do not fit the number of outputs or of parties.")
         self._mpc, self._outputs = mpc, outputs
-        self._unit = trees[0].units.margin if trees and trees[0].units else 1.0
+        self.unit = trees[0].units.margin if trees and trees[0].units else 1.0
         weights = restored(mpc, trees, "weight").narrow(MARGIN_BITS)
         owners, records = joined(trees, "party"), joined(trees, "record")
         sizes = np.array([len(tree.party) for tree in trees], np.int64)
@@ -59,7 +59,7 @@ class SealedPredictor:
     def predict(self, own: Sequence[LocalFeatures], rows: int) -> Float64s | None:
         """Open the sums of the rows' leaves, (rows, outputs), to the active party. Others get None."""
         totals = self._mpc.open(self.totals(own, rows), ACTIVE, "scores")
-        return None if totals is None else np.ldexp(totals * self._unit, -FRACTION)
+        return None if totals is None else np.ldexp(totals * self.unit, -FRACTION)
 
     def totals(self, own: Sequence[LocalFeatures], rows: int) -> Shared:
         """The same sums, still shared, in fixed point and in the trees' own unit."""

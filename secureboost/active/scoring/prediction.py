@@ -1,17 +1,18 @@
 """Batch prediction: align, route every row through every tree, and write or measure the result."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from secureboost import limits
-from secureboost.active.connection import PeerData, RetryPolicy, connect
+from secureboost.active.connection import Connection, PeerData, RetryPolicy, connect
 from secureboost.active.examples import complete_numbers
 from secureboost.active.models.model import Model
 from secureboost.active.observer import Observer
@@ -24,6 +25,7 @@ from secureboost.boosting.local import LocalFeatures
 from secureboost.boosting.metrics import chosen_classes, evaluate
 from secureboost.boosting.predictor import explain, predict_margins
 from secureboost.columns import TextColumn
+from secureboost.compute.threads import Result
 from secureboost.data import Table, write_table
 from secureboost.errors import InputError, RefusedError
 from secureboost.options import PredictionOptions, check_prediction_options
@@ -135,20 +137,9 @@ class Batch:
 
     def predict(self, *, contributions: bool = False, drift: bool = False) -> Prediction:
         model, table = self.model, self.table
-        check_prediction_options(self.options)
         if contributions:
             model.clear_forest("explaining its scores")
-        model.check_join(self.options.join or model.join)
-        batch = replace(
-            self, peers=peers_of(model, self.peers), base_margin=_base_margin(model, table, self.base_margin)
-        )
-        # A fault in the file should show before any id is revealed.
-        bin_rows(table, np.empty(0, np.int64), model.lookup)
-        retries = RetryPolicy(self.options.retry_seconds, self.observer)
-        try:
-            prediction = retries.run(lambda: _attempt(batch, retries, contributions, drift))
-        except RefusedError as error:
-            raise RefusedError(f"Cannot predict with {model}: {error}") from None
+        prediction = self.run(lambda batch, retries: _attempt(batch, retries, contributions, drift))
         if unscored := table.rows - len(prediction.scored_rows):
             remedy = "set join to left" if model.join == "left" else "train a model with a left join"
             self.observer.say(
@@ -157,13 +148,41 @@ class Batch:
             )
         return prediction
 
+    def run(self, attempt: Callable[["Batch", RetryPolicy], Result]) -> Result:
+        """Check all that can be checked without a peer, then attempt until the connections hold."""
+        model, table = self.model, self.table
+        check_prediction_options(self.options)
+        model.check_join(self.options.join or model.join)
+        batch = replace(
+            self, peers=peers_of(model, self.peers), base_margin=_base_margin(model, table, self.base_margin)
+        )
+        # A fault in the file should show before any id is revealed.
+        bin_rows(table, np.empty(0, np.int64), model.lookup)
+        retries = RetryPolicy(self.options.retry_seconds, self.observer)
+        try:
+            return retries.run(lambda: attempt(batch, retries))
+        except RefusedError as error:
+            raise RefusedError(f"Cannot predict with {model}: {error}") from None
 
-def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: bool) -> Prediction:
-    model, table, started = batch.model, batch.table, time.perf_counter()
+
+class Aligned(NamedTuple):
+    """`local` and `base` are of the aligned rows, and `held` is as in a `Prediction`."""
+
+    connection: Connection
+    alignment: Alignment
+    local: LocalFeatures
+    held: dict[str, Bools]
+    base: Float64s | None
+
+
+@contextmanager
+def aligned(batch: Batch, retries: RetryPolicy) -> Iterator[Aligned]:
+    """Propose to predict, align, and bin this party's rows."""
+    model, table = batch.model, batch.table
     mode = batch.mode
     join = batch.options.join or model.join
     with connect(batch.folder, batch.peers) as connection:
-        links, requests = connection.links, connection.align_requests(table.rows, join, mode.sealed)
+        requests = connection.align_requests(table.rows, join, mode.sealed)
         terms = partial(
             wire.Predict,
             run=model.part.run,
@@ -176,11 +195,18 @@ def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: boo
         alignment = connection.align(
             table, np.arange(table.rows), join, int(join == "inner"), batch.observer, **facts
         )
-        aligned, rows = time.perf_counter(), alignment.rows
+        rows = alignment.rows
         local = LocalFeatures(0, model.lookup, bin_rows(table, rows, model.lookup), threads=1)
         held = _held(batch, alignment)
         _check_baseline(batch, local.binned, held)
         base = None if batch.base_margin is None else batch.base_margin[rows]
+        yield Aligned(connection, alignment, local, held, base)
+
+
+def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: bool) -> Prediction:
+    model, table, mode, started = batch.model, batch.table, batch.mode, time.perf_counter()
+    with aligned(batch, retries) as (connection, alignment, local, held, base):
+        links, rows, begun = connection.links, alignment.rows, time.perf_counter()
         if isinstance(model.forest, SealedForest):
             margins, credits = _sealed_margins(model.forest, local, links, alignment, base), None
         else:
@@ -198,8 +224,8 @@ def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: boo
             for link, told in zip(links, connection.accepted, strict=True)
         },
         indexes,
-        aligned - started,
-        time.perf_counter() - aligned,
+        begun - started,
+        time.perf_counter() - begun,
         connection.bytes_on_wire,
     )
 
