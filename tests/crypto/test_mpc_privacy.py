@@ -213,7 +213,12 @@ def test_silent_transfers_are_correlated_distinct_and_random():
     ends = channel_pair()
     sender, receiver = run_parties([lambda: SilentSender(ends[0]), lambda: SilentReceiver(ends[1])], ends)
     count = 2 * silent.LENGTH
-    sent, received = sender.take(count)[0], receiver.take(count)[0]
+
+    def take(pool):
+        pool.stock(count)
+        return np.concatenate([blocks for size in (7, count - 7) for blocks, _ in pool.take(size)])
+
+    sent, received = take(sender), take(receiver)
     choices = received[:, 0] & 1
     assert np.array_equal(received, sent ^ choices[:, None] * sender.delta)
     assert len(np.unique(sent[:, 1])) == count

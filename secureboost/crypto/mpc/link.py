@@ -13,27 +13,30 @@ from numpy.typing import NDArray
 from secureboost.arrays import UInt8s, UInt64s
 from secureboost.crypto.channel import Channel, sized
 from secureboost.crypto.mpc.words import LIMB, Shape, Words
-from secureboost.crypto.ot.silent import Pool, SilentReceiver, SilentSender
+from secureboost.crypto.ot.silent import BATCH, Pool, SilentReceiver, SilentSender
 
 MESSAGE_BYTES = 1 << 22
 # Messages sent before the peer's first is read. With those that refill OTs, they must fit the channel.
 _WINDOW = 4
 _LOWEST = np.uint8(1)
+NO_BYTES = np.empty(0, np.uint8)
 
 
 class _Transfers:
     """OTs whose pads are as long as is asked for. No word of a pad is handed out twice."""
 
     def __init__(self, pool: Pool, count: int, space: "_Space") -> None:
-        self.blocks, self._number = pool.take(count)
+        self.count, self._runs = count, pool.take(count)
         self._hash, self._space, self._used = pool.hash, space, 0
 
     def _next_pads(self, words: int, offsets: Sequence[UInt64s | None]) -> UInt64s:
         places = range(self._used, self._used + -(-words // 2))
         self._used = places.stop
-        pads = self._space.array((len(offsets), len(self.blocks), 2 * len(places)))
-        for side, offset in enumerate(offsets):
-            self._hash(self.blocks, self._number, places, offset, pads[side])
+        pads, start = self._space.array((len(offsets), self.count, 2 * len(places))), 0
+        for blocks, number in self._runs:
+            for side, offset in enumerate(offsets):
+                self._hash(blocks, number, places, offset, pads[side, start : start + len(blocks)])
+            start += len(blocks)
         return pads
 
 
@@ -55,7 +58,8 @@ class Chosen(_Transfers):
 
     def __init__(self, pool: SilentReceiver, choices: NDArray[Any], space: "_Space") -> None:
         super().__init__(pool, choices.size, space)
-        self.randoms: UInt8s = self.blocks.view(np.uint8)[:, 0] & _LOWEST
+        lowest = [blocks.view(np.uint8)[:, 0] for blocks, _ in self._runs]
+        self.randoms: UInt8s = np.concatenate([NO_BYTES, *lowest]) & _LOWEST
         self.flips: UInt8s = self.randoms ^ choices.reshape(-1)
 
     def pads(self, words: int) -> UInt64s:
@@ -86,14 +90,17 @@ class Link:
 
     def draw(self, offers: int, choices: NDArray[Any]) -> tuple[Offered, Chosen]:
         """New OTs each way. The peer draws the same with the roles swapped."""
-        # The sender's side comes first, since it never waits and the receiver's may.
+        if offers > self._sender.available or choices.size > self._receiver.available:
+            # Topping up both ways together spares each party a wait. The sender's side sends, so it is first.
+            for pool, count in ((self._sender, offers), (self._receiver, choices.size)):
+                pool.stock(count + BATCH if count <= pool.available else count)
         return Offered(self._sender, offers, self._spaces[0]), Chosen(
             self._receiver, choices, self._spaces[1]
         )
 
     def swap(self, offered: Offered, chosen: Chosen, message: NDArray[Any], size: int) -> "Reply":
         """Send a message, and with it the flips if these OTs are new. The peer's has `size` bytes."""
-        flips = np.packbits(chosen.flips) if offered.flips is None else chosen.flips[:0]
+        flips = np.packbits(chosen.flips) if offered.flips is None else NO_BYTES
         return Reply(self, offered, b"".join((message.data, flips.data)), size)
 
     def exchange(self, message: bytes, size: int) -> UInt8s:
@@ -141,7 +148,7 @@ class Reply:
     def wait(self) -> UInt64s:
         """The peer's stream. Its flips go to the OTs."""
         offered, size = self._offered, self._size
-        count = len(offered.blocks) if offered.flips is None else 0
+        count = offered.count if offered.flips is None else 0
         received = self._link.receive(size + -(-count // 8), self._unsent)
         if offered.flips is None:
             offered.flips = np.unpackbits(received[size:], count=count)

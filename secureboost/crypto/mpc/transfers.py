@@ -10,14 +10,13 @@ import numpy as np
 
 from secureboost.arrays import UInt8s, UInt64s
 from secureboost.crypto.mpc import kernels
-from secureboost.crypto.mpc.link import Chosen, Link, Offered
+from secureboost.crypto.mpc.link import NO_BYTES, Chosen, Link, Offered
 from secureboost.crypto.mpc.words import LIMB
 
 # A batch takes at most this many OTs and words of pad each way. That bounds memory, at some 100 MB.
 BATCH_TRANSFERS = 1 << 19
 BATCH_WORDS = 1 << 21
 
-_NOTHING = np.empty(0, np.uint8)
 _WEIGHTS = (1 << np.arange(8)[:, None]).astype(np.uint8)
 
 
@@ -50,14 +49,14 @@ def carry(
     widths: Sequence[int],
 ) -> tuple[UInt64s, UInt64s]:
     """As `products`, on the next pads of OTs that are drawn already."""
-    transfers = max(len(offered.blocks), len(chosen.blocks))
+    transfers = max(offered.count, chosen.count)
     if len(widths) > 1 and transfers * _pad_words(widths) > BATCH_WORDS:
         halves = slice(len(widths) // 2), slice(len(widths) // 2, None)
         parts = [carry(link, offered, chosen, bits, values[..., h], tops[..., h], widths[h]) for h in halves]
         return np.concatenate([parts[0][0], parts[1][0]], 2), np.concatenate([parts[0][1], parts[1][1]], 2)
 
     values, tops = np.ascontiguousarray(values), np.ascontiguousarray(tops)
-    columns, words, rows = np.array(widths, np.int64), _pad_words(widths), len(chosen.blocks) // bits
+    columns, words, rows = np.array(widths, np.int64), _pad_words(widths), chosen.count // bits
     row_bits = bits * sum(widths) - len(widths) * bits * (bits - 1) // 2
     zero, one = offered.pads(words)
     stream, message = _new_stream(values.shape[1] * row_bits)
@@ -106,7 +105,7 @@ def digit_carries(link: Link, choices: UInt8s, own: UInt8s, digit_bits: int) -> 
     chosen_shares, offered_shares = (np.empty((len(bits), digits), np.uint8) for bits in (choices, own))
     for rows in batches(max(len(choices), len(own)), width, width):
         offered, chosen = link.draw(own[rows].size, choices[rows])
-        reply = link.swap(offered, chosen, _NOTHING, 0)
+        reply = link.swap(offered, chosen, NO_BYTES, 0)
         zero, one = offered.pads(1)
         reply.wait()
         assert offered.flips is not None

@@ -11,6 +11,7 @@ learning parity with regular noise (LPN), and look random to the sender.
 
 import os
 from abc import ABC, abstractmethod
+from collections import deque
 from functools import cache
 from typing import Any
 
@@ -35,6 +36,7 @@ LENGTH = TREES << DEPTH
 ROW_WEIGHT = 10
 
 _KEPT = DIMENSION + TREES * DEPTH
+BATCH = LENGTH - _KEPT
 _ALL_BUT_LOWEST = np.uint64(2**64 - 2)
 
 
@@ -44,20 +46,32 @@ class Pool(ABC):
     def __init__(self, key: bytes, kept: UInt64s) -> None:
         self.hash = TweakableHash(key)
         self._kept = kept
-        self._ready = np.empty((0, 2), np.uint64)
-        self._next_number = 0
+        self._ready: deque[UInt64s] = deque()
+        self._next_number = self.available = 0
 
-    def take(self, count: int) -> tuple[UInt64s, int]:
-        """Blocks as (count, 2), and the first of their numbers."""
-        parts = []
-        missing = count
-        while missing > len(self._ready):
-            parts.append(self._ready)
-            missing -= len(self._ready)
-            self._refill()
-        parts.append(self._ready[:missing])
-        self._ready = self._ready[missing:]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts), self._numbers(count)
+    def stock(self, count: int) -> None:
+        """Make batches until so many OTs are available. Both ends must do so at the same point."""
+        while self.available < count:
+            leaves, noise = self._leaves(self._kept[DIMENSION:].reshape(DEPTH, TREES, 2))
+            blocks = leaves.reshape(LENGTH, 2)
+            _add_products(_matrix(), self._kept, blocks)
+            blocks[noise, 0] ^= np.uint64(1)
+            self._kept = blocks[:_KEPT].copy()
+            self._ready.append(blocks[_KEPT:])
+            self.available += BATCH
+
+    def take(self, count: int) -> list[tuple[UInt64s, int]]:
+        """So many available OTs, in runs: their blocks as (n, 2), and the first of their numbers."""
+        runs = []
+        self.available -= count
+        while count:
+            blocks = self._ready.popleft()
+            if len(blocks) > count:
+                self._ready.appendleft(blocks[count:])
+                blocks = blocks[:count]
+            runs.append((blocks, self._numbers(len(blocks))))
+            count -= len(blocks)
+        return runs
 
     def _numbers(self, count: int) -> int:
         first, self._next_number = self._next_number, self._next_number + count
@@ -70,17 +84,10 @@ class Pool(ABC):
     def _grow(self, nodes: UInt64s, level: int) -> UInt64s:
         """Replace each node by its right child, and append the left. Return the XOR of a tree's left ones."""
         parents, left = nodes[: 1 << level], nodes[1 << level : 2 << level]
-        inputs, sums = parents.reshape(-1, 2), np.zeros_like(nodes[0])
+        inputs, sums = parents.reshape(-1, 2), np.zeros((TREES, 2), np.uint64)
         self.hash(inputs, self._numbers(len(inputs)), range(1), None, left)
         _add_left_children(left.reshape(len(left), -1), parents.reshape(len(left), -1), sums.reshape(-1))
         return sums
-
-    def _refill(self) -> None:
-        leaves, noise = self._leaves(self._kept[DIMENSION:].reshape(DEPTH, TREES, 2))
-        blocks = leaves.reshape(LENGTH, 2)
-        _add_products(_matrix(), self._kept, blocks)
-        blocks[noise, 0] ^= np.uint64(1)
-        self._kept, self._ready = blocks[:_KEPT].copy(), blocks[_KEPT:]
 
 
 class SilentSender(Pool):
