@@ -86,6 +86,11 @@ def test_a_stored_value_needs_every_party_and_outlives_its_connection(federation
     assert Federation(count).run(restore) == [column(0).tolist()] * count
 
 
+def test_stored_shares_are_random_even_for_a_plain_input(federation):
+    stored = np.array(federation.run(lambda mpc: mpc.store(private(mpc, ACTIVE, 63))))
+    assert np.abs(stored.view(np.int64)).min() > 1000
+
+
 def test_common_shares_hide_an_input_and_never_repeat():
     def program(mpc):
         return [mpc.common(private(mpc, peer, 63)).words.low for peer in (1, 2, 1, 2)]
@@ -98,9 +103,9 @@ def test_common_shares_hide_an_input_and_never_repeat():
     assert len(np.unique(commons)) == commons.size
 
 
-def test_with_one_passive_party_common_and_stored_shares_take_no_message():
+def test_with_one_passive_party_common_and_restored_shares_take_no_message():
     federation = Federation()
-    federation.run(lambda mpc: mpc.restore(mpc.store(mpc.common(private(mpc, 1))), 11))
+    federation.run(lambda mpc: mpc.restore(mpc.to_words(mpc.common(private(mpc, 1))), 11))
     assert not any(end.received for end in federation.channels)
 
 

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from secureboost.crypto.mpc import link
 from secureboost.crypto.ot import silent
-from secureboost.crypto.ot.hashing import TweakableHash
+from secureboost.crypto.ot.hashing import BLOCKS_PER_KEY, TweakableHash
 from secureboost.crypto.ot.silent import SilentReceiver, SilentSender
 from secureboost.errors import ProtocolError
 from tests.crypto.channels import channel_pair, run_parties
@@ -151,10 +151,10 @@ def test_no_tweak_is_used_twice(monkeypatch):
     used = {}
     call = TweakableHash.__call__
 
-    def recorded(self, inputs, number, places, offset, out):
-        if offset is None and len(inputs):
+    def recorded(self, inputs, number, places, offsets, out):
+        if len(inputs):
             used.setdefault(self, []).append((range(number, number + len(inputs)), places))
-        return call(self, inputs, number, places, offset, out)
+        return call(self, inputs, number, places, offsets, out)
 
     monkeypatch.setattr(TweakableHash, "__call__", recorded)
     federation = Federation()
@@ -192,21 +192,30 @@ def test_a_message_of_the_wrong_size_is_refused(sender):
             run(ends)
 
 
-def test_the_hash_is_the_published_one():
-    key, rng = bytes(range(16)), np.random.default_rng(0)
-    inputs, offset = rng.integers(0, 2**64, (2500, 2), np.uint64), rng.integers(0, 2**64, 2, np.uint64)
-    encrypt = Cipher(algorithms.AES(key), modes.ECB()).encryptor().update
+def test_the_hash_is_the_published_one_and_its_key_changes():
+    seed, rng, most = bytes(range(16)), np.random.default_rng(0), BLOCKS_PER_KEY
+    inputs, offset = rng.integers(0, 2**64, (most + 1, 2), np.uint64), rng.integers(0, 2**64, 2, np.uint64)
+    keys = Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor().update(bytes(16 * 9))
 
-    def permute(value):
-        return int.from_bytes(encrypt(value.to_bytes(16, "little")), "little")
+    def expected(key, block, number, place):
+        encrypt = Cipher(algorithms.AES(keys[16 * key : 16 * key + 16]), modes.ECB()).encryptor().update
+        inner = np.frombuffer(encrypt(block.tobytes()), np.uint64)
+        tweaked = inner ^ np.array([number, place], np.uint64)
+        return (np.frombuffer(encrypt(tweaked.tobytes()), np.uint64) ^ inner).tolist()
 
-    for rows, places in ((2500, range(4, 5)), (1100, range(2, 4)), (2, range(3000))):
-        outputs = np.empty((rows, 2 * len(places)), np.uint64)
-        TweakableHash(key)(inputs[:rows], 77, places, offset, outputs)
-        for row in (0, rows - 1):
-            inner = permute(int.from_bytes((inputs[row] ^ offset).tobytes(), "little"))
-            blocks = [permute(inner ^ (77 + row) ^ place << 64) ^ inner for place in places]
-            assert outputs[row].tobytes() == b"".join(block.to_bytes(16, "little") for block in blocks)
+    hashed = TweakableHash(seed)
+    # For each call: its rows and places, and the numbers of the keys of its first and last blocks.
+    for rows, places, first_key, last_key in (
+        (most + 1, range(4, 5), 0, 1),
+        (most // 2 - 1, range(2, 4), 1, 1),
+        (2, range(1), 2, 2),
+        (2, range(most + 3), 3, 6),
+    ):
+        out = np.empty((2, rows, 2 * len(places)), np.uint64)
+        hashed(inputs[:rows], 77, places, [None, offset], out)
+        for side, blocks in enumerate((inputs, inputs ^ offset)):
+            assert out[side, 0, :2].tolist() == expected(first_key, blocks[0], 77, places[0])
+            assert out[side, -1, -2:].tolist() == expected(last_key, blocks[rows - 1], 76 + rows, places[-1])
 
 
 def test_silent_transfers_are_correlated_distinct_and_random():
@@ -226,7 +235,7 @@ def test_silent_transfers_are_correlated_distinct_and_random():
     assert is_balanced(choices[: silent.LENGTH] ^ choices[silent.LENGTH :])
 
 
-def test_the_noise_is_one_place_in_each_tree_and_defeats_guessing():
+def test_the_noise_is_one_place_in_each_tree_and_dense_enough():
     ends = channel_pair()
     sender, receiver = run_parties([lambda: SilentSender(ends[0]), lambda: SilentReceiver(ends[1])], ends)
     keys = [pool._kept[silent.DIMENSION :].reshape(silent.DEPTH, -1, 2) for pool in (sender, receiver)]
@@ -235,6 +244,6 @@ def test_the_noise_is_one_place_in_each_tree_and_defeats_guessing():
     assert (differs.sum(0) == 1).all()
     assert np.array_equal(np.flatnonzero(differs), np.sort(noise))
     assert is_balanced(np.unpackbits(differs.argmax(0).astype(np.uint8)))
-    # Gaussian elimination needs an equation without noise for each unknown, and each tree gives one.
-    clean = 1 - (silent.DIMENSION - silent.TREES) / silent.LENGTH
-    assert -silent.TREES * math.log2(clean) > 170
+    # The attacks were estimated for this much noise among the unknowns, and for no more rows than these.
+    assert silent.DIMENSION >> silent.DEPTH >= 128
+    assert silent.TREES <= 1836

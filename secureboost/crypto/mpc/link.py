@@ -34,8 +34,7 @@ class _Transfers:
         self._used = places.stop
         pads, start = self._space.array((len(offsets), self.count, 2 * len(places))), 0
         for blocks, number in self._runs:
-            for side, offset in enumerate(offsets):
-                self._hash(blocks, number, places, offset, pads[side, start : start + len(blocks)])
+            self._hash(blocks, number, places, offsets, pads[:, start : start + len(blocks)])
             start += len(blocks)
         return pads
 

@@ -19,7 +19,7 @@ from secureboost.crypto.mpc.link import Link, pack
 from secureboost.crypto.mpc.pair import Pair
 from secureboost.crypto.mpc.shared import ACTIVE, Role
 from secureboost.crypto.mpc.words import LIMB, Shape, Words
-from secureboost.crypto.symmetric import BLOCK_BYTES, key_stream
+from secureboost.crypto.symmetric import BLOCK_BYTES, key_stream, random_bytes
 
 SEED_BYTES = 32
 # The passive party that acts for all when they hold the same share.
@@ -72,7 +72,10 @@ class _ActiveParty:
         return values
 
     def store(self, x: Words, width: int) -> Words:
-        return x
+        # Without a fresh mask, the share of what this party put in could be the value itself.
+        mask = Words(random_bytes(8 * x.low.size).view(np.uint64).reshape(x.shape))
+        self._links[_FIRST].send_words(x - mask, width)
+        return mask
 
     def restore(self, x: Words, width: int) -> Words:
         for party in self._links:
@@ -117,9 +120,9 @@ class _PassiveParty:
 
     def store(self, x: Words, width: int) -> Words:
         shares = {party: self._draw(party, x.shape, width) for party in range(_FIRST + 1, self.count)}
-        return (
-            x - sum(shares.values(), Words.zeros((), width)) if self._party == _FIRST else shares[self._party]
-        )
+        if self._party != _FIRST:
+            return shares[self._party]
+        return x + self._link.receive_words(x.shape, width) - sum(shares.values(), Words.zeros((), width))
 
     def restore(self, x: Words, width: int) -> Words:
         return sum(

@@ -1,53 +1,66 @@
 """The tweakable circular correlation-robust hash P(P(x) ^ tweak) ^ P(x) of Guo, Katz, Wang and Yu (2020).
 
-P is AES under a public key. A tweak is a number and a block's place in the output.
+P is AES under a public key. A tweak is a number and a block's place in the output. One guess at a secret
+input can be tried against every output of one key, so the key changes often, as it does in libOTe.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from secureboost.arrays import UInt64s
 from secureboost.compiled import compiled
-from secureboost.crypto.symmetric import BLOCK_BYTES, block_cipher
+from secureboost.crypto.symmetric import BLOCK_BYTES, block_cipher, key_stream
 
-# Work goes in tiles of this many blocks, which stay in the cache from one pass to the next.
-_TILE = 4096
+# The most tweaks under one key. Work also goes in tiles of this many blocks, which stay in the cache.
+BLOCKS_PER_KEY = 8192
 
 
 class TweakableHash:
-    """One thread at a time."""
+    """Two with one seed agree as long as they are asked for the same sizes in the same order."""
 
-    def __init__(self, key: bytes) -> None:
-        self._encrypt = block_cipher(key).update_into
-        self._allocate(_TILE)
+    def __init__(self, seed: bytes) -> None:
+        self._keys = key_stream(seed, bytes(BLOCK_BYTES))
+        self._rekey()
+        # The library wants room for one block more than it writes.
+        self._arrays = list(np.empty((3, 2 * BLOCKS_PER_KEY + 24), np.uint64))
+        self._bytes = [array.data.cast("B") for array in self._arrays]
 
     def __call__(
-        self, inputs: UInt64s, number: int, places: range, offset: UInt64s | None, out: UInt64s
+        self, inputs: UInt64s, number: int, places: range, offsets: Sequence[UInt64s | None], out: UInt64s
     ) -> None:
-        """Write to `out` those blocks of the hash of each `inputs[i] ^ offset`, with number `number + i`."""
-        count = len(places)
-        if count > self._capacity:
-            self._allocate(count)
+        """Set `out[k, i]` to those blocks of the hash of `inputs[i] ^ offsets[k]`, numbered `number + i`."""
+        step = max(1, BLOCKS_PER_KEY // len(places))
+        for row in range(0, len(inputs), step):
+            tile = inputs[row : row + step].reshape(-1)
+            for block in range(0, len(places), BLOCKS_PER_KEY):
+                some = places[block : block + BLOCKS_PER_KEY]
+                blocks = len(some) * len(tile) // 2
+                if blocks > self._left:
+                    self._rekey()
+                self._left -= blocks
+                for side, offset in enumerate(offsets):
+                    # This is whole rows or part of one, so flattening it makes no copy.
+                    target = out[side, row : row + step, 2 * block : 2 * (block + len(some))].reshape(-1)
+                    self._hash_tile(tile, number + row, some, offset, target)
+
+    def _rekey(self) -> None:
+        self._encrypt = block_cipher(self._keys.update(bytes(BLOCK_BYTES))).update_into
+        self._left = BLOCKS_PER_KEY
+
+    def _hash_tile(
+        self, words: UInt64s, number: int, places: range, offset: UInt64s | None, out: UInt64s
+    ) -> None:
         inner, tweaked, outer = self._arrays
         inner_bytes, tweaked_bytes, outer_bytes = self._bytes
-        words, outputs = inputs.reshape(-1), out.reshape(-1)
-        step = max(1, _TILE // count)
-        for start in range(0, len(inputs), step):
-            size = min(step, len(inputs) - start)
-            tile = words[2 * start : 2 * (start + size)]
-            if offset is None:
-                self._encrypt(tile.data.cast("B"), inner_bytes)
-            else:
-                _add_offset(tile, offset, tweaked)
-                self._encrypt(tweaked_bytes[: size * BLOCK_BYTES], inner_bytes)
-            _add_tweaks(inner, size, number + start, places.start, count, tweaked)
-            self._encrypt(tweaked_bytes[: size * count * BLOCK_BYTES], outer_bytes)
-            _feed_forward(inner, outer, count, outputs[2 * count * start : 2 * count * (start + size)])
-
-    def _allocate(self, capacity: int) -> None:
-        # The library wants room for one block more than it writes.
-        self._arrays = list(np.empty((3, 2 * capacity + 24), np.uint64))
-        self._bytes = [array.data.cast("B") for array in self._arrays]
-        self._capacity = capacity
+        if offset is None:
+            self._encrypt(words.data.cast("B"), inner_bytes)
+        else:
+            _add_offset(words, offset, tweaked)
+            self._encrypt(tweaked_bytes[: words.nbytes], inner_bytes)
+        _add_tweaks(inner, len(words) // 2, number, places.start, len(places), tweaked)
+        self._encrypt(tweaked_bytes[: out.nbytes], outer_bytes)
+        _feed_forward(inner, outer, len(places), out)
 
 
 @compiled

@@ -27,8 +27,8 @@ from secureboost.crypto.ot.hashing import TweakableHash
 from secureboost.crypto.ot.pads import CORRECTION_BYTES, PadReceiver, PadSender, random_choices
 from secureboost.crypto.symmetric import BLOCK_BYTES, key_stream
 
-# emp-ot uses this dimension and length with 918 trees, for 128 bits. Twice the noise leaves a margin
-# against the algebraic attacks found since.
+# One place in 256 is noisy, so about 128 among as many rows as there are unknowns. That is emp-ot's rule, and
+# its estimates put the best known attacks near 2**147. More trees or deeper ones would be weaker.
 DIMENSION = 1 << 15
 TREES = 1836
 DEPTH = 8
@@ -43,8 +43,8 @@ _ALL_BUT_LOWEST = np.uint64(2**64 - 2)
 class Pool(ABC):
     """Hands out each OT once, with a number for its tweak that no other hash of this direction has."""
 
-    def __init__(self, key: bytes, kept: UInt64s) -> None:
-        self.hash = TweakableHash(key)
+    def __init__(self, seed: bytes, kept: UInt64s) -> None:
+        self.hash = TweakableHash(seed)
         self._kept = kept
         self._ready: deque[UInt64s] = deque()
         self._next_number = self.available = 0
@@ -85,7 +85,7 @@ class Pool(ABC):
         """Replace each node by its right child, and append the left. Return the XOR of a tree's left ones."""
         parents, left = nodes[: 1 << level], nodes[1 << level : 2 << level]
         inputs, sums = parents.reshape(-1, 2), np.zeros((TREES, 2), np.uint64)
-        self.hash(inputs, self._numbers(len(inputs)), range(1), None, left)
+        self.hash(inputs, self._numbers(len(inputs)), range(1), [None], left.reshape(1, -1, 2))
         _add_left_children(left.reshape(len(left), -1), parents.reshape(len(left), -1), sums.reshape(-1))
         return sums
 
@@ -114,11 +114,11 @@ class SilentSender(Pool):
 
 class SilentReceiver(Pool):
     def __init__(self, channel: Channel) -> None:
-        key, choices = os.urandom(BLOCK_BYTES), random_choices(_KEPT)
+        seed, choices = os.urandom(BLOCK_BYTES), random_choices(_KEPT)
         corrections, blocks = PadReceiver(channel).correlated(choices)
-        channel.send(key + corrections)
+        channel.send(seed + corrections)
         blocks[:, 0] = blocks[:, 0] & _ALL_BUT_LOWEST | choices
-        super().__init__(key, blocks)
+        super().__init__(seed, blocks)
         self._channel = channel
 
     def _leaves(self, keys: UInt64s) -> tuple[UInt64s, Int64s]:
