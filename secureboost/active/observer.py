@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from secureboost.boosting.interfaces import HistogramSource
+    from secureboost.crypto.mpc import Opening
 
 
 class Observer:
@@ -21,6 +22,9 @@ class Observer:
 
     def round_done(self, done: int, total: int, metrics: dict[str, float]) -> None:
         """Called before the first round, and after each one."""
+
+    def opened(self, opening: "Opening") -> None:
+        """The audit hears here of each value that a sealed task opens."""
 
     def watch(self, peers: "HistogramSource") -> "HistogramSource":
         """The audit stands in front of the peers' sums here, to record them as they were decrypted."""

@@ -1,8 +1,9 @@
-"""Scoring the active party's two attacks against the passive party's true bins."""
+"""The active party's two attacks on decrypted sums, and their score against the true bins."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from secureboost.arrays import Float32s, Float64s, Int64s, UInt16s
 from secureboost.audit.recording import ColumnSums
 from secureboost.boosting.interfaces import Level
 
-# Least squares is slow, so it is tried on this many columns. The others would give similar results.
-MAX_SOLVED_COLUMNS = 32
+# Least squares and forests are slow, so they are tried on this many columns. The others would fare alike.
+MAX_COLUMNS = 32
 
 # Equations times rows: the coefficients are held as one dense matrix.
 MAX_COEFFICIENTS = 1 << 26
@@ -50,11 +51,17 @@ class BinRecovery:
     columns: list[ColumnRecovery]
 
 
-def recover_bins(received: Mapping[str, Sequence[ColumnSums]], truth: UInt16s, rows: Int64s) -> BinRecovery:
-    """`received` is by column, in the order of `truth`: (columns, aligned rows). `rows` were trained on."""
-    columns, truth = list(received.values()), truth[:, rows]
-    read = np.full(truth.shape, -1)
-    solved: dict[int, float] = {}
+class SumGuesses(NamedTuple):
+    """(columns, rows): the bins read in small nodes, and those that least squares gives. Others are -1."""
+
+    read: Int64s
+    solved: Int64s
+    equations: int
+
+
+def attack_sums(columns: Sequence[Sequence[ColumnSums]], aligned: int, rows: Int64s) -> SumGuesses:
+    """Of the `aligned` rows, `rows` were trained on."""
+    read, solved = np.full((2, len(columns), aligned), -1)
     equations = 0
     for group in _summed_together(columns):
         levels = [each.level for each in columns[group[0]]]
@@ -62,27 +69,31 @@ def recover_bins(received: Mapping[str, Sequence[ColumnSums]], truth: UInt16s, r
             np.concatenate([columns[column][at].sums for column in group], axis=2)
             for at in range(len(levels))
         ]
-        read[group] = match_rows(levels, sums, [columns[column][0].sums.shape[2] for column in group])[
-            :, rows
-        ]
+        read[group] = match_rows(levels, sums, [columns[column][0].sums.shape[2] for column in group])
         count = count_equations(levels)
         equations = max(equations, count)
-        if count * max(count, len(rows)) <= MAX_COEFFICIENTS and group[0] < MAX_SOLVED_COLUMNS:
+        if count * max(count, len(rows)) <= MAX_COEFFICIENTS and group[0] < MAX_COLUMNS:
             system = Equations(levels, rows)
-            for column in (column for column in group if column < MAX_SOLVED_COLUMNS):
-                solved[column] = float(np.mean(system.solve(columns[column]) == truth[column]))
+            for column in (column for column in group if column < MAX_COLUMNS):
+                solved[column, rows] = system.solve(columns[column])
+    return SumGuesses(read, solved, equations)
+
+
+def score_sums(guesses: SumGuesses, names: Sequence[str], truth: UInt16s, rows: Int64s) -> BinRecovery:
+    """`truth` is (columns, aligned rows)."""
+    truth, read, solved = truth[:, rows], guesses.read[:, rows], guesses.solved[:, rows]
     right, wrong = read == truth, (read != truth) & (read >= 0)
     outcomes = [
         ColumnRecovery(
             name,
             float(np.bincount(truth[column]).max() / len(rows)),
-            solved.get(column),
+            float(np.mean(solved[column] == truth[column])) if solved[column, 0] >= 0 else None,
             int(right[column].sum()),
             int(wrong[column].sum()),
         )
-        for column, name in enumerate(received)
+        for column, name in enumerate(names)
     ]
-    return BinRecovery(len(rows), equations / len(rows), int(right.any(axis=0).sum()), outcomes)
+    return BinRecovery(len(rows), guesses.equations / len(rows), int(right.any(axis=0).sum()), outcomes)
 
 
 def _summed_together(columns: Sequence[Sequence[ColumnSums]]) -> list[list[int]]:

@@ -1,4 +1,4 @@
-"""What each party received: every message of a link, and the sums that the active party decrypted."""
+"""What each party received: every message of a link, what was opened, and the decrypted sums."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from secureboost.active.observer import Observer
-from secureboost.arrays import Bools, Int32s, Int64s, UInt8s
+from secureboost.arrays import Int32s, Int64s, UInt8s
+from secureboost.audit.views import View
 from secureboost.boosting.interfaces import Feature, HistogramSource, Level
+from secureboost.crypto.mpc import Opening
 from secureboost.crypto.paillier.layout import Layout
 from secureboost.crypto.routing import request_by_row
 from secureboost.options import Compute
@@ -24,12 +26,15 @@ Tap = Callable[[wire.Message, bool], None]
 class TappedService(PassiveService):
     """The real service, on loopback. `new_tap` is called for each conversation."""
 
-    def __init__(self, folder: PartyFolder, compute: Compute, new_tap: Callable[[], Tap]) -> None:
-        self._new_tap = new_tap
+    def __init__(
+        self, folder: PartyFolder, compute: Compute, new_tap: Callable[[], Tap], view: View | None = None
+    ) -> None:
+        self._new_tap, self._view = new_tap, view
         super().__init__(folder, "127.0.0.1:0", compute)
 
     def converse(self, link: Link, certificate_pem: bytes) -> None:
         link.tap = self._new_tap()
+        link.opening_taps = [self._view.hear] if self._view else []
         super().converse(link, certificate_pem)
 
 
@@ -41,18 +46,21 @@ class ColumnSums:
     sums: Int64s
 
 
-class SumRecorder(Observer):
-    """Keeps each passive column's sums, and passes progress on to `observer`."""
+class ActiveRecorder(Observer):
+    """Keeps each passive column's sums, shows openings to `view`, and passes progress on to `observer`."""
 
-    def __init__(self, observer: Observer) -> None:
+    def __init__(self, view: View, observer: Observer) -> None:
         self.columns: dict[Feature, list[ColumnSums]] = {}
-        self._observer = observer
+        self._view, self._observer = view, observer
 
     def say(self, message: str) -> None:
         self._observer.say(message)
 
     def round_done(self, done: int, total: int, metrics: dict[str, float]) -> None:
         self._observer.round_done(done, total, metrics)
+
+    def opened(self, opening: Opening) -> None:
+        self._view.hear(opening)
 
     def watch(self, peers: HistogramSource) -> HistogramSource:
         self.columns.update({feature: [] for feature in peers.features})
@@ -72,16 +80,14 @@ class _Watched:
         return sums
 
 
-class RowBytes:
-    """A tap on one conversation. Prediction aligns all common rows, and training those that are `labelled`.
+class LinkTap:
+    """Shows one conversation's messages to the party that received them.
 
-    `sample` counts among the labelled rows. `take` gets (len(sample), bytes) for each list of nodes, upload
-    of ciphertexts and routing request. Once the rows are aligned, no other message is about a row.
+    Lists of nodes, Paillier ciphertexts and routing requests are first cut into each row's bytes.
     """
 
-    def __init__(self, labelled: Bools, sample: Int64s, take: Callable[[UInt8s], None]) -> None:
-        self._labelled, self._take = labelled, take
-        self._rows, self._sample = int(labelled.sum()), sample
+    def __init__(self, active: View, passive: View) -> None:
+        self._active, self._passive = active, passive
         self._mode, self._key_bits = "", 0
         # For each run of blobs that a Sum has announced: how many rows are in each piece of it.
         self._awaited: list[int] = []
@@ -89,13 +95,15 @@ class RowBytes:
         self._request: list[UInt8s] = []
 
     def __call__(self, message: wire.Message, received: bool) -> None:
+        (self._passive if received else self._active).search_message(
+            message.blob or message.SerializeToString()
+        )
         match received and message.WhichOneof("body"):
             case "train":
                 self._mode, self._key_bits = message.train.mode, message.train.key_bits
             case "predict":
                 self._mode = message.predict.mode
-                self._rows, self._sample = len(self._labelled), np.flatnonzero(self._labelled)[self._sample]
-            case "sum":
+            case "sum" if self._key_bits:
                 self._await_runs(message.sum)
             case "blob" if self._awaited:
                 self._blobs.append(message.blob)
@@ -105,13 +113,14 @@ class RowBytes:
                 self._add_to_request(message.route)
 
     def _await_runs(self, request: wire.Sum) -> None:
-        layout = Layout(self._key_bits, self._rows, request.slots, request.rows_per_ciphertext)
+        layout = Layout(self._key_bits, self._passive.rows, request.slots, request.rows_per_ciphertext)
         self._awaited = [1] * request.by_node + [layout.rows_per_ciphertext] * (not request.reuse)
 
     def _end_run(self, rows_a_piece: int) -> None:
-        pieces = np.frombuffer(b"".join(self._blobs), np.uint8).reshape(-(-self._rows // rows_a_piece), -1)
+        view = self._passive
+        pieces = np.frombuffer(b"".join(self._blobs), np.uint8).reshape(-(-view.rows // rows_a_piece), -1)
         self._blobs = []
-        self._take(pieces[self._sample // rows_a_piece])
+        view.search_rows(pieces[view.places // rows_a_piece])
 
     def _add_to_request(self, route: wire.Route) -> None:
         if Fact.NODES not in MODES[self._mode].reveals:
@@ -120,6 +129,6 @@ class RowBytes:
             by_group = np.frombuffer(route.choices, np.uint8).reshape(len(route.counts), route.rows, -1)
             part = np.hstack(list(by_group))
         self._request.append(part)
-        if route.first_row + route.rows == self._rows:
-            self._take(np.concatenate(self._request)[self._sample])
+        if route.first_row + route.rows == self._passive.rows:
+            self._passive.search_rows(np.concatenate(self._request)[self._passive.places])
             self._request = []

@@ -19,7 +19,7 @@ from secureboost.cli.output import printable
 from secureboost.cli.pages import VERBS, Verb, Verbs
 from secureboost.errors import SecureBoostError
 
-_MODULES = ("trials", "party", "grants", "training", "scoring", "models", "services", "remote")
+_MODULES = ("trials", "audit", "party", "grants", "training", "scoring", "models", "services", "remote")
 _INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _EXIT_SECONDS = 1.0

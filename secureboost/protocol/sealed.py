@@ -68,6 +68,7 @@ def answer_seal(
         held, binned = binned, np.repeat(missing[:, None], align.ids, axis=1)
         binned[:, places] = held
     mpc = connect_passive(link, align.party, align.group + 1, seed)
+    mpc.observers += link.opening_taps
     return mpc, LocalFeatures(align.party, lookup, binned, threads)
 
 

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -50,6 +50,8 @@ class Link:
         self.bytes_sent = self.bytes_received = 0
         # For the audit: hears each whole message, and whether this end received it.
         self.tap: Callable[[wire.Message, bool], None] | None = None
+        # For the audit too: they hear what a sealed task opens at a passive party's end.
+        self.opening_taps: list[Callable[[Any], None]] = []
         self._inbox: _Frames = queue.Queue(_QUEUED_FRAMES)
         self._outbox: _Frames = queue.Queue(_QUEUED_FRAMES)
         self._failure: SecureBoostError | None = None

@@ -1,10 +1,11 @@
-"""The audit finds the paper's leak, finds none in blind mode, and would if blind mode were broken."""
+"""The audit finds each mode's known leaks and no others, and would find those of a broken mode."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from secureboost.crypto.ot import extension
+from secureboost.crypto.mpc import Arithmetic
+from secureboost.crypto.ot import extension, silent
 from secureboost.errors import InputError
 from tests.parties import cli, make_frames
 from tests.privacy.recorded import without_randomness
@@ -27,12 +28,32 @@ def gains(found, peer="telco"):
     return {mode: each["all_received"] - each["with_lookup_table"] for mode, each in guesses.items()}
 
 
-def test_labels_leak_in_classic_and_rl_but_not_in_blind(tmp_path):
+def bins_added(found, mode, peer="telco"):
+    guessed = found["modes"][mode]["peers"][peer]["guessed_bins"]
+    return guessed["all_received"] - guessed["with_scores"]
+
+
+def test_each_mode_leaks_what_it_is_known_to(tmp_path):
     unlabelled = ACTIVE.assign(y=ACTIVE["y"].where(ACTIVE.index % 10 > 0))
     found = audit(tmp_path, unlabelled, {"telco": PASSIVE}, "--json").json
     assert found["rows"] == len(unlabelled.dropna(subset="y").merge(PASSIVE, on="id"))
     assert gains(found)["blind"] <= 0.01 and min(gains(found)["classic"], gains(found)["rl"]) > 0.05
-    blind, classic, rl = (found["modes"][mode] for mode in ("blind", "classic", "rl"))
+    assert gains(found)["sealed"] <= 0.01 and bins_added(found, "sealed") < 0.05
+    assert min(bins_added(found, mode) for mode in ("blind", "classic", "rl")) > 0.1
+    sealed, blind, classic, rl = found["modes"].values()
+    assert sealed["leaf_purity"] == blind["leaf_purity"]
+    assert {name: set(each["opened"]) for name, each in sealed["received"].items()} == {
+        "active": {"tree shape", "split", "metric", "total gain", "scores"},
+        "telco": {"tree shape", "split"},
+    }
+    assert min(each["bytes_searched"] for each in sealed["received"].values()) > 1e6
+    for party, advice in [
+        ("telco", "telco can grant the sealed mode"),
+        ("telco", "telco should grant the blind, classic or rl mode only if"),
+        ("active", "can use the sealed or blind mode"),
+        ("active", "should use the classic or rl mode only if"),
+    ]:
+        assert advice in found["summary"][party]
     assert blind["peers"]["telco"]["labels"]["bytes_a_row"] > 12 * 512
     assert blind["leaf_purity"] == classic["leaf_purity"] != rl["leaf_purity"]
     assert min(blind["leaf_purity"]) > found["base_purity"]
@@ -51,6 +72,53 @@ def test_the_attack_reads_ciphertexts_and_transfers_once_they_lose_their_randomn
 ):
     break_blind_mode(monkeypatch)
     assert gains(audit(tmp_path, ACTIVE, {"telco": PASSIVE}, "--mode=blind", "--json").json)["blind"] > 0.05
+
+
+def test_the_attacks_read_sealed_traffic_once_the_choices_lose_their_mask(tmp_path, monkeypatch):
+    take = silent.Pool.take
+
+    def take_unmasked(pool, count):
+        """Valid OTs still, but each random choice is 0, so the real choice travels as it is."""
+        blocks, number = take(pool, count)
+        return np.zeros_like(blocks), number
+
+    monkeypatch.setattr(silent.Pool, "take", take_unmasked)
+    found = audit(tmp_path, ACTIVE, {"telco": PASSIVE}, "--mode=sealed", "--json").json
+    assert bins_added(found, "sealed") > 0.1 and gains(found)["sealed"] > 0.05
+    assert all("sealed mode only if" in advice for advice in found["summary"].values())
+
+
+def test_the_attacks_use_a_value_that_sealed_should_not_open(tmp_path, monkeypatch):
+    switch = Arithmetic.switch
+
+    def switch_openly(mpc, owners, bits):
+        made = switch(mpc, owners, bits)
+        mpc.open(made.apply(mpc.constant(np.ones(bits.shape, int), 2)), None, "sides")
+        return made
+
+    monkeypatch.setattr(Arithmetic, "switch", switch_openly)
+    found = audit(tmp_path, ACTIVE, {"telco": PASSIVE}, "--mode=sealed", "--json").json
+    assert bins_added(found, "sealed") > 0.1 and gains(found)["sealed"] > 0.05
+
+
+def test_sealed_with_several_peers_classes_and_text(tmp_path):
+    active, telco, shop = make_frames(150, widths=(1, 1, 1), regression=True, overlap=1)
+    active["y"] = pd.qcut(active["y"], 3, labels=["low", "middle", "high"])
+    shop["plan"] = np.resize(list("abcde"), len(shop))
+    options = ["--mode=sealed", "--n-estimators=1", "--max-depth=2"]
+    said = audit(tmp_path, active, {"telco": telco, "shop": shop}, *options).stdout
+    openings = [block.split(" mode")[0] for block in said.split("\n\n")[:3]]
+    assert openings == [
+        "telco can grant the sealed",
+        "shop can grant the sealed",
+        "The active party can use the sealed",
+    ]
+    assert "plan" in said and "least squares" not in said
+
+
+def test_blind_on_the_lattice(tmp_path):
+    found = audit(tmp_path, ACTIVE, {"telco": PASSIVE}, "--mode=blind", "--cipher=lattice", "--json").json
+    assert gains(found)["blind"] <= 0.01 and bins_added(found, "blind") > 0.1
 
 
 def test_several_peers_classes_sampled_columns_and_a_hold_out(tmp_path):
@@ -78,6 +146,7 @@ def test_a_passive_party_audits_its_own_file_alone(tmp_path):
     ("active", "option", "reason"),
     [
         (ACTIVE, "--mode=open", "mode must be one of"),
+        (ACTIVE, "--cipher=none", "cipher must be"),
         (ACTIVE, "--join=left", "Leave out --join"),
         (ACTIVE[:15], "--json", "needs 10 rows where y is 1"),
         (ACTIVE.assign(id="x" + ACTIVE["id"]), "--json", r"\(0 here\)"),

@@ -29,6 +29,7 @@ class SealedRun(Run[SealedForest]):
         self._order, self._tag = shuffled_rows(self.alignment), ""
         self._own = [LocalFeatures(0, local.table, local.binned[:, self._order], local.threads)]
         self._mpc = seal(self.links, self.alignment, self._order)
+        self._mpc.observers.append(self.job.observer.opened)
         self._gaps = [*find_gaps(local), *(each.gaps for told in self._receive_features() for each in told)]
         cluster = options.cluster_of(self.job.folder.config.name)
         links = dict(enumerate(self.links, 1))
