@@ -11,6 +11,7 @@ learning parity with regular noise (LPN), and look random to the sender.
 
 import os
 from abc import ABC, abstractmethod
+from collections import deque
 from functools import cache
 from typing import Any
 
@@ -26,8 +27,8 @@ from secureboost.crypto.ot.hashing import TweakableHash
 from secureboost.crypto.ot.pads import CORRECTION_BYTES, PadReceiver, PadSender, random_choices
 from secureboost.crypto.symmetric import BLOCK_BYTES, key_stream
 
-# emp-ot uses this dimension and length with 918 trees, for 128 bits. Twice the noise leaves a margin
-# against the algebraic attacks found since.
+# One place in 256 is noisy, so about 128 among as many rows as there are unknowns. That is emp-ot's rule, and
+# its estimates put the best known attacks near 2**147. More trees or deeper ones would be weaker.
 DIMENSION = 1 << 15
 TREES = 1836
 DEPTH = 8
@@ -35,29 +36,42 @@ LENGTH = TREES << DEPTH
 ROW_WEIGHT = 10
 
 _KEPT = DIMENSION + TREES * DEPTH
+BATCH = LENGTH - _KEPT
 _ALL_BUT_LOWEST = np.uint64(2**64 - 2)
 
 
 class Pool(ABC):
     """Hands out each OT once, with a number for its tweak that no other hash of this direction has."""
 
-    def __init__(self, key: bytes, kept: UInt64s) -> None:
-        self.hash = TweakableHash(key)
+    def __init__(self, seed: bytes, kept: UInt64s) -> None:
+        self.hash = TweakableHash(seed)
         self._kept = kept
-        self._ready = np.empty((0, 2), np.uint64)
-        self._next_number = 0
+        self._ready: deque[UInt64s] = deque()
+        self._next_number = self.available = 0
 
-    def take(self, count: int) -> tuple[UInt64s, int]:
-        """Blocks as (count, 2), and the first of their numbers."""
-        parts = []
-        missing = count
-        while missing > len(self._ready):
-            parts.append(self._ready)
-            missing -= len(self._ready)
-            self._refill()
-        parts.append(self._ready[:missing])
-        self._ready = self._ready[missing:]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts), self._numbers(count)
+    def stock(self, count: int) -> None:
+        """Make batches until so many OTs are available. Both ends must do so at the same point."""
+        while self.available < count:
+            leaves, noise = self._leaves(self._kept[DIMENSION:].reshape(DEPTH, TREES, 2))
+            blocks = leaves.reshape(LENGTH, 2)
+            _add_products(_matrix(), self._kept, blocks)
+            blocks[noise, 0] ^= np.uint64(1)
+            self._kept = blocks[:_KEPT].copy()
+            self._ready.append(blocks[_KEPT:])
+            self.available += BATCH
+
+    def take(self, count: int) -> list[tuple[UInt64s, int]]:
+        """So many available OTs, in runs: their blocks as (n, 2), and the first of their numbers."""
+        runs = []
+        self.available -= count
+        while count:
+            blocks = self._ready.popleft()
+            if len(blocks) > count:
+                self._ready.appendleft(blocks[count:])
+                blocks = blocks[:count]
+            runs.append((blocks, self._numbers(len(blocks))))
+            count -= len(blocks)
+        return runs
 
     def _numbers(self, count: int) -> int:
         first, self._next_number = self._next_number, self._next_number + count
@@ -70,17 +84,10 @@ class Pool(ABC):
     def _grow(self, nodes: UInt64s, level: int) -> UInt64s:
         """Replace each node by its right child, and append the left. Return the XOR of a tree's left ones."""
         parents, left = nodes[: 1 << level], nodes[1 << level : 2 << level]
-        inputs, sums = parents.reshape(-1, 2), np.zeros_like(nodes[0])
-        self.hash(inputs, self._numbers(len(inputs)), range(1), None, left)
+        inputs, sums = parents.reshape(-1, 2), np.zeros((TREES, 2), np.uint64)
+        self.hash(inputs, self._numbers(len(inputs)), range(1), [None], left.reshape(1, -1, 2))
         _add_left_children(left.reshape(len(left), -1), parents.reshape(len(left), -1), sums.reshape(-1))
         return sums
-
-    def _refill(self) -> None:
-        leaves, noise = self._leaves(self._kept[DIMENSION:].reshape(DEPTH, TREES, 2))
-        blocks = leaves.reshape(LENGTH, 2)
-        _add_products(_matrix(), self._kept, blocks)
-        blocks[noise, 0] ^= np.uint64(1)
-        self._kept, self._ready = blocks[:_KEPT].copy(), blocks[_KEPT:]
 
 
 class SilentSender(Pool):
@@ -107,11 +114,11 @@ class SilentSender(Pool):
 
 class SilentReceiver(Pool):
     def __init__(self, channel: Channel) -> None:
-        key, choices = os.urandom(BLOCK_BYTES), random_choices(_KEPT)
+        seed, choices = os.urandom(BLOCK_BYTES), random_choices(_KEPT)
         corrections, blocks = PadReceiver(channel).correlated(choices)
-        channel.send(key + corrections)
+        channel.send(seed + corrections)
         blocks[:, 0] = blocks[:, 0] & _ALL_BUT_LOWEST | choices
-        super().__init__(key, blocks)
+        super().__init__(seed, blocks)
         self._channel = channel
 
     def _leaves(self, keys: UInt64s) -> tuple[UInt64s, Int64s]:
