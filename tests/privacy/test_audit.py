@@ -43,7 +43,7 @@ def test_each_mode_leaks_what_it_is_known_to(tmp_path):
     sealed, blind, classic, rl = found["modes"].values()
     assert sealed["leaf_purity"] == blind["leaf_purity"]
     assert {name: set(each["opened"]) for name, each in sealed["received"].items()} == {
-        "active": {"tree shape", "split", "metric", "total gain", "scores"},
+        "active": {"tree shape", "split", "metric", "total gain", "score baseline", "scores"},
         "telco": {"tree shape", "split"},
     }
     assert min(each["bytes_searched"] for each in sealed["received"].values()) > 1e6

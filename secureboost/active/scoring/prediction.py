@@ -208,7 +208,10 @@ def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: boo
     with aligned(batch, retries) as (connection, alignment, local, held, base):
         links, rows, begun = connection.links, alignment.rows, time.perf_counter()
         if isinstance(model.forest, SealedForest):
-            margins, credits = _sealed_margins(model.forest, local, links, alignment, base), None
+            margins, credits = (
+                _sealed_margins(model.forest, local, links, alignment, base, batch.observer),
+                None,
+            )
         else:
             margins, credits = _routed_margins(
                 model.forest, mode, local, links, alignment, base, contributions
@@ -254,9 +257,12 @@ def _sealed_margins(
     links: Sequence[Link],
     alignment: Alignment,
     base: Float64s | None,
+    observer: Observer,
 ) -> Float64s:
     order = shuffled_rows(alignment)
-    predictor = SealedPredictor(seal(links, alignment, order), forest.trees, forest.outputs)
+    mpc = seal(links, alignment, order)
+    mpc.observers.append(observer.opened)
+    predictor = SealedPredictor(mpc, forest.trees, forest.outputs)
     tell_all(links, wire.Infer())
     sums = predictor.predict([LocalFeatures(0, local.table, local.binned[:, order], threads=1)], len(order))
     assert sums is not None
