@@ -169,7 +169,8 @@ def _check_quiet(command):
 
 def set_up(root, relays, mode):
     """Also runs both tasks in this process, which shows what the forked ones should have loaded."""
-    frames = make_frames(60, (1, 1, 1), seed=4, overlap=0.95)
+    # Squared error takes half the messages of other losses, and no fault depends on the loss.
+    frames = make_frames(60, (1, 1, 1), seed=4, regression=True, overlap=0.95)
     with SealedParties(root, PEERS) as parties:
         for peer, frame in zip(PEERS, frames[1:], strict=True):
             parties.share(peer, "d", frame, terms=(*OPEN_TERMS, f'modes=["{mode}"]'))

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from secureboost.arrays import UInt16s, UInt64s
 from secureboost.boosting.binning import FeatureBins
@@ -46,10 +46,12 @@ class SealedTrees(StrictModel):
     group: int
     outputs: PositiveInt
     trees: list[SealedTree]
+    # How many ids the active party paid for when the run began. A left join computes on that many rows.
+    ids: NonNegativeInt = 0
     continued_at: list[int] = Field(default=[])
 
-    def continued(self) -> "SealedTrees":
-        return self.model_copy(update={"continued_at": [*self.continued_at, len(self.trees)]})
+    def continued(self, ids: int) -> "SealedTrees":
+        return self.model_copy(update={"ids": ids, "continued_at": [*self.continued_at, len(self.trees)]})
 
 
 class StoredRound(Versioned):
@@ -172,17 +174,29 @@ class PartStore:
 
     def save_round(self, run: str, number: int, grown: StoredRound) -> None:
         """A round that is grown again replaces the earlier one."""
-        write_record(self._path(run, "rounds") / f"{number}.json", grown)
+        write_record(self._round_path(run, number), grown)
         self.keep_draft(run)
 
     def load_round(self, run: str, number: int) -> StoredRound:
-        if not (path := self._path(run, "rounds") / f"{number}.json").exists():
+        if not self.has_round(run, number):
             raise RefusedError("it lacks a round of this run; train again without --resume")
-        return read_record(path, StoredRound)
+        return read_record(self._round_path(run, number), StoredRound)
+
+    def has_round(self, run: str, number: int) -> bool:
+        return self._round_path(run, number).exists()
+
+    def drop_rounds(self, run: str, first: int) -> None:
+        """The last goes first, so that a stop leaves no gap."""
+        end = next(number for number in itertools.count(first) if not self.has_round(run, number))
+        for number in reversed(range(first, end)):
+            self._round_path(run, number).unlink(missing_ok=True)
 
     def keep_draft(self, run: str) -> None:
         with suppress(FileNotFoundError):
             os.utime(self._path(run, "npz"))
+
+    def _round_path(self, run: str, number: int) -> Path:
+        return self._path(run, "rounds") / f"{number}.json"
 
     def _path(self, run: str, suffix: str) -> Path:
         return self._folder / f"{checked_run(run)}.{suffix}"

@@ -134,6 +134,11 @@ class Permit:
             if asked > most:
                 raise self.refusal(f"the run asks for {asked} {what} and at most {most} are allowed", setting)
 
+    def check_bins(self, bins: int) -> None:
+        """In sealed mode this party also computes on the other parties' bins."""
+        if bins > (most := self.current()[1].max_bins):
+            raise self.refusal(f"a feature has {bins} bins and at most {most} are allowed", "max_bins")
+
     def check_common_rows(self, rows: int) -> None:
         """With few rows, a tree's shape and a metric would speak of single people."""
         if rows < (least := self.current()[1].min_rows):

@@ -79,22 +79,29 @@ class SealedTraining(ExitStack):
 
     def _start(self, request: wire.Start) -> None:
         self._program = read_plan(request, self._plan)
+        conversation, run = self._conversation, self._plan.run
+        conversation.permit.check_bins(max(feature.bins - 1 for feature in self._program.features))
+        afresh = request.rounds * self._plan.outputs == len(self._base.trees)
+        if self._features and not afresh:
+            raise ProtocolError("only the first start of a conversation may go on from grown rounds")
         self._features = self._features or self._program.features
         if self._program.features != self._features:
             raise ProtocolError("the features have changed within the run")
-        if request.rounds * self._plan.outputs == len(self._base.trees):
-            self._conversation.charge(Cost(runs=1))
         self._trees, tag = list(self._base.trees), ""
         self._lookup.truncate(len(self._draft.part.lookup.records))
         for number in range(
             len(self._trees) // self._plan.outputs, min(request.rounds, self._plan.model_rounds)
         ):
-            stored = self._conversation.parts.load_round(self._plan.run, number)
+            stored = conversation.parts.load_round(run, number)
             self._trees, tag = self._trees + stored.trees, stored.tag
             for (tree, depth), group in groupby(stored.records, lambda record: record[:2]):
                 self._lookup.add(tree, depth, [record.split for record in group])
         if (len(self._trees), tag) != (request.rounds * self._plan.outputs, request.tag):
             raise RefusedError("its rounds are not those of this checkpoint; train again without --resume")
+        # A stop loses one round at most. To go further back is to train again.
+        if afresh or conversation.parts.has_round(run, request.rounds + 1):
+            conversation.charge(Cost(runs=1))
+            conversation.parts.drop_rounds(run, request.rounds)
         self._booster = SealedBooster(self._mpc, self._program, [self._own], self._sums, self._trees)
 
     def _add_round(self, request: wire.Round) -> None:

@@ -146,7 +146,7 @@ class TrainingRun:
             software_version=version("secureboost"),
             aliases=base.aliases if base else list(plan.aliases),
             lookup=lookup.to_stored(),
-            sealed=base.sealed.continued() if base and base.sealed else self._no_trees(),
+            sealed=base.sealed.continued(plan.align.ids) if base and base.sealed else self._no_trees(),
         )
         self._parts.save_draft(draft := Draft(part, binned, conversation.people))
         return draft
@@ -154,7 +154,7 @@ class TrainingRun:
     def _no_trees(self) -> SealedTrees | None:
         align, outputs = self._plan.align, self._plan.outputs
         return (
-            SealedTrees(party=align.party, group=align.group, outputs=outputs, trees=[])
+            SealedTrees(party=align.party, group=align.group, outputs=outputs, trees=[], ids=align.ids)
             if self._mode.sealed
             else None
         )
@@ -164,6 +164,10 @@ class TrainingRun:
         if draft.part.dataset != self._permit.name:
             raise RefusedError("this run began on another data set")
         self._check_policy([feature.name for feature in draft.part.lookup.features])
+        if draft.part.sealed:
+            self._permit.check_alignment(self._plan.align)
+            if self._plan.align.ids > draft.part.sealed.ids:
+                raise ProtocolError("the run has more ids than it began with")
         check_consent(self._conversation.catalog, draft)
         self._reserve(draft.binned.shape[1], self._cost(draft.binned.shape[1])._replace(runs=0))
         self._conversation.accept(self._plan.align, draft.binned.shape[1])

@@ -4,6 +4,7 @@ They are forked from a server that has loaded the modules and kernels, but has n
 """
 
 import faulthandler
+import gc
 import importlib
 import multiprocessing
 import os
@@ -14,9 +15,11 @@ import threading
 from collections import Counter
 from pathlib import Path
 
+import typer
 from numba.core.dispatcher import Dispatcher
 
 from secureboost import cli
+from secureboost.crypto.ot import silent
 from secureboost.transport.link import Link
 
 HANG_SECONDS = 90
@@ -50,6 +53,11 @@ if _LOADED in os.environ:
         for _key, _signatures in _kernels.items():
             for _signature in _signatures:
                 getattr(_module, _key).compile(_signature)
+    silent._matrix()
+    _command = typer.main.get_command(cli.make_app())
+    typer.main.get_command = lambda _: _command
+    # The collector would make each process copy every page that holds an object.
+    gc.freeze()
 
 
 class Command:

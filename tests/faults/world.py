@@ -7,6 +7,7 @@ from secureboost.passive.parts import PartStore
 from tests.faults.relay import Relay
 from tests.parties import Parties, cli, make_frames
 from tests.sealed.harness import combined
+from tests.sealed_parties import SealedParties
 
 SMALL = ("--n-estimators=3", "--max-depth=2", "--max-bin=4", "--threads=1", "--retry-seconds=0")
 
@@ -60,3 +61,7 @@ class World(Parties):
 
     def files(self, pattern):
         return sorted(self.root.glob(pattern))
+
+
+class SealedWorld(World, SealedParties):
+    pass
