@@ -1,18 +1,19 @@
 """Text columns: their bins are sorted by weight on shares, and the owner learns only how they are parted.
 
-XGBoost sends the higher weights left, and missing values with them where a node has none. Either would tell
-the owner which categories are the riskier. So the side with the column's first bin is always the left one,
-and missing values that a node never saw go there too.
+XGBoost sends the higher weights left. Missing values that a node never saw go with them, and so do its empty
+categories if the cut is at zero. Each of these would tell the owner which categories are the riskier. So the
+left side is that of the first category with rows at the node, and whatever has no rows there goes left too.
 """
 
-from functools import cache
+from functools import cache, reduce
+from operator import xor
 
 import numpy as np
 
 from secureboost import limits
 from secureboost.arrays import Bools, Int64s
 from secureboost.boosting.interfaces import Split
-from secureboost.crypto.mpc import Arithmetic, Bits, Shared, concatenate, tournament
+from secureboost.crypto.mpc import Arithmetic, Bits, Shared, concatenate, stack, tournament
 from secureboost.sealed.candidates import SealedCandidates
 from secureboost.sealed.penalties import SealedPenalties
 from secureboost.sealed.widths import WEIGHT_BITS
@@ -97,14 +98,18 @@ class Categories:
         # A short feature is padded with its first bin, which tells nothing.
         bins = np.arange(self._counts.max())
         cells = self._starts[:, None] + np.where(bins < self._counts[:, None], bins, 0)
-        missing = h.take(self._starts + self._counts, -1)[..., None]
-        table = concatenate([mpc.extend(keys.take(cells, -1), bits), mpc.extend(missing, bits)], -1)
+        with_missing = np.column_stack([cells, self._starts + self._counts])
+        fields = keys.take(cells, -1), h.take(with_missing, -1)
+        table = concatenate([mpc.extend(field, bits) for field in fields], -1)
         own = mpc.switch(owners, positions[:, None] == self._positions).apply(table).sum(1)
-        margins = [own[:, :-1] - mpc.extend(first_left, bits)[:, None], own[:, -1:] - 1]
-        reached = ~mpc.is_negative(concatenate([*margins, mpc.extend(missing_left, bits)[:, None] - 1], -1))
-        swapped = ~reached[:, :1]
-        goes_right = mpc.both(reached[:, -2:-1], ~reached[:, -1:] ^ swapped)
-        return concatenate([reached[:, :-2] ^ swapped, ~goes_right], -1), swapped[:, 0]
+        above = own[:, : len(bins)] - mpc.extend(first_left, bits)[:, None]
+        margins = concatenate([above, mpc.extend(missing_left, bits)[:, None] - 1], -1)
+        below, empty = mpc.is_negative(stack([margins, own[:, len(bins) :] - 1]))
+
+        filled, low = mpc.to_integer(stack([~empty, mpc.both(~empty, below)]), _BIN_BITS + 2)
+        first_is_low = mpc.less(filled.cumsum(1) - filled, low)
+        swapped = reduce(xor, (first_is_low[:, bin] for bin in bins))
+        return ~mpc.both(~empty, below ^ swapped[:, None]), swapped
 
     def split(self, position: int, left: Bools) -> Split:
         """The owner's record, from its line of `sides`."""

@@ -92,6 +92,24 @@ def test_a_text_split_does_not_tell_its_owner_which_side_is_riskier():
     assert splits[0] != splits[1]
 
 
+def test_nor_does_the_side_of_a_category_without_rows_at_the_node():
+    """Each column leaves out most categories of the other, as their owner knows."""
+    random = np.random.default_rng(0)
+    first = random.integers(0, 8, 600)
+    codes = first, (first + random.integers(0, 4, 600)) % 10
+    signal = sum(random.normal(size=10)[each] for each in codes) + random.normal(size=600)
+    columns = [as_text(each) for each in codes]
+
+    def seen(sign):
+        parties = make_parties(columns, (0,))
+        return train(columns, sign * signal, parties=parties, n_estimators=3, base_score=0)
+
+    ours, opposite = seen(1), seen(-1)
+    assert len(ours.tables[1]) > 15 and ours.tables[1].records == opposite.tables[1].records
+    theirs = clear.train(columns, signal, parties=make_parties(columns, (0,)), n_estimators=3, base_score=0)
+    assert_close(ours.margins(columns), theirs.margins(columns))
+
+
 @pytest.mark.parametrize(
     ("objective", "options"),
     [
