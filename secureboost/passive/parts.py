@@ -148,6 +148,8 @@ class PartStore:
     def save_draft(self, draft: Draft) -> None:
         if self._path(draft.part.run, "json").exists():
             raise ProtocolError("this run has already stored a model")
+        # The rounds of an earlier draft were grown on its rows and columns, and perhaps with other parties.
+        shutil.rmtree(self._path(draft.part.run, "rounds"), ignore_errors=True)
         marks = {} if draft.marks is None else {"marks": draft.marks}
         write_archive(self._path(draft.part.run, "npz"), draft.part, {"binned": draft.binned, **marks})
 
@@ -165,7 +167,8 @@ class PartStore:
         return Draft(part, binned, arrays.get("marks"))
 
     def save_round(self, run: str, number: int, grown: StoredRound) -> None:
-        """A round that is grown again replaces the earlier one."""
+        """A round that is grown again replaces the earlier one, and cuts off those that followed it."""
+        (self._path(run, "rounds") / f"{number + 1}.json").unlink(missing_ok=True)
         write_record(self._path(run, "rounds") / f"{number}.json", grown)
         self.keep_draft(run)
 
