@@ -30,6 +30,16 @@ class Fact(Enum):
             "each tree's shape, and which party owns each node"
         ),
     )
+    STEPS = (
+        "every party",
+        (
+            "The kind of model and its metrics, the most leaves, all parties' columns that each round draws "
+            "or that may interact, and whether there are weights, a hold-out, an L1 penalty, a largest step "
+            "or monotone constraints"
+        ),
+    )
+    PARTNERS = "passive", "Which other passive parties take part"
+    OVERFLOW = "active", "Each round, whether the gradients have grown too large to go on"
     METRICS = "active", "The metrics of the model and each column's total gain, to about four digits"
     SCORES = "active", "The score of each row that it asks for"
 
@@ -57,7 +67,9 @@ class Mode:
         return [fact.text for fact in Fact if fact in self.reveals and fact.role in (role, "every party")]
 
 
-_ALWAYS = frozenset({Fact.IDS, Fact.PLAN, Fact.LOOKUP_TABLE, Fact.COLUMNS, Fact.METRICS, Fact.SCORES})
+_ALWAYS = frozenset(
+    {Fact.IDS, Fact.PLAN, Fact.LOOKUP_TABLE, Fact.COLUMNS, Fact.OVERFLOW, Fact.METRICS, Fact.SCORES}
+)
 _BLIND = _ALWAYS | {Fact.SUMS, Fact.PATHS}
 MODES = {
     mode.name: mode
@@ -65,7 +77,7 @@ MODES = {
         Mode(
             "sealed",
             "shows nobody a gradient, a sum or a path",
-            _ALWAYS | {Fact.SHAPES},
+            _ALWAYS | {Fact.SHAPES, Fact.STEPS, Fact.PARTNERS},
             ("lattice", "paillier"),
         ),
         Mode("blind", "shows the active party sums and paths", _BLIND, ("paillier", "lattice")),

@@ -10,12 +10,14 @@ from functools import partial
 import numpy as np
 from pydantic import ValidationError
 
-from secureboost.arrays import Int64s, UInt16s
+from secureboost.arrays import Int32s, Int64s, UInt16s
 from secureboost.boosting.local import LocalFeatures
 from secureboost.boosting.lookup import LookupTable
 from secureboost.compute.engines import make_aggregator, make_key_holder
 from secureboost.compute.settings import Scheduler
 from secureboost.crypto.mpc import Arithmetic, connect_active, connect_passive
+from secureboost.crypto.paillier.aggregator import Aggregator
+from secureboost.crypto.paillier.public import PublicKey
 from secureboost.crypto.sums.lattice import LatticeSums
 from secureboost.crypto.sums.paillier import PaillierSums
 from secureboost.crypto.sums.seam import Binned, BinSums
@@ -23,6 +25,7 @@ from secureboost.crypto.symmetric import random_bytes
 from secureboost.errors import ProtocolError
 from secureboost.protocol.alignment import Alignment
 from secureboost.protocol.messages import in_frames, receive_exactly
+from secureboost.protocol.training import checked_key
 from secureboost.sealed.plan import Plan
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
@@ -83,20 +86,23 @@ class SumsByBin(ExitStack):
         scheduler: Scheduler | None,
     ) -> None:
         super().__init__()
-        self._links, self._cipher, self._threads = links, plan.cipher, threads
+        self._links, self._plan, self._threads = links, plan, threads
         self._key_holder = partial(make_key_holder, engine, plan.key_bits, threads, scheduler)
-        self._aggregator = partial(make_aggregator, engine, threads=threads, scheduler=scheduler)
+        self._make_aggregator = partial(make_aggregator, engine, threads=threads, scheduler=scheduler)
 
     def __call__(self, pair: Arithmetic, owner: int, table: Binned) -> BinSums:
         # A passive party outside the pair has no link in it, and stands by.
         link = self._links.get(pair.peer)
         sums: BinSums
-        if self._cipher == "lattice":
+        if self._plan.cipher == "lattice":
             sums = LatticeSums(pair, link, table, self._threads)
         else:
             sums = PaillierSums(pair, link, table, self._key_holder, self._aggregator)
         self.callback(sums.close)
         return sums
+
+    def _aggregator(self, key: PublicKey, bins: UInt16s, bin_counts: Int32s) -> Aggregator:
+        return self._make_aggregator(checked_key(key, self._plan), bins, bin_counts)
 
 
 def read_plan(request: wire.Start, announced: wire.Train) -> Plan:

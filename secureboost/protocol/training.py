@@ -79,7 +79,10 @@ def receive_features(link: Link, plan: wire.Train) -> wire.Features:
 
 
 def read_key(request: wire.Begin, plan: wire.Train) -> PublicKey:
-    key = PublicKey.from_bytes(request.public_key)
+    return checked_key(PublicKey.from_bytes(request.public_key), plan)
+
+
+def checked_key(key: PublicKey, plan: wire.Train) -> PublicKey:
     if key.bits != plan.key_bits:
         raise ProtocolError("the key is not of the size that the run announced")
     return key
