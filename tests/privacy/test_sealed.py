@@ -224,7 +224,7 @@ def test_stored_shares_are_uniform_unless_all_parties_add_theirs_up(three, low, 
     assert not shown_by_some(low) and not shown_by_some(high)
 
     with patch.object(sharing._PassiveParty, "_draw", lambda _, __, shape, width: Words.zeros(shape, width)):
-        assert ("weight", (0,)) in shown_by_some(watch(three, "undrawn", LOW[0]))
+        assert ("weight", (0, 1)) in shown_by_some(watch(three, "undrawn", LOW[0]))
 
 
 def repeated(used):
