@@ -41,6 +41,13 @@ class Fact(Enum):
     PARTNERS = "passive", "Which other passive parties take part"
     OVERFLOW = "active", "Each round, whether the gradients have grown too large to go on"
     METRICS = "active", "The metrics of the model and each column's total gain, to about four digits"
+    BASELINE = (
+        "active",
+        (
+            "For drift, once a model: the mean and spread of the training rows' scores, and their "
+            "histogram in eleven bins, to the nearest 256th"
+        ),
+    )
     SCORES = "active", "The score of each row that it asks for"
 
     def __init__(self, role: str, text: str) -> None:
@@ -77,7 +84,7 @@ MODES = {
         Mode(
             "sealed",
             "shows nobody a gradient, a sum or a path",
-            _ALWAYS | {Fact.SHAPES, Fact.STEPS, Fact.PARTNERS},
+            _ALWAYS | {Fact.SHAPES, Fact.STEPS, Fact.PARTNERS, Fact.BASELINE},
             ("lattice", "paillier"),
         ),
         Mode("blind", "shows the active party sums and paths", _BLIND, ("paillier", "lattice")),
