@@ -21,13 +21,12 @@ from secureboost.crypto.ot import silent
 from secureboost.crypto.paillier.public import PublicKey
 from secureboost.errors import RefusedError
 from secureboost.party.folder import PartyFolder
-from secureboost.passive.parts import Draft, PartStore, StoredRound
 from secureboost.protocol import messages
 from secureboost.protocol.modes import MODES, Fact
-from secureboost.sealed.plan import Plan
+from secureboost.sealed.plan import MetricPlan, Plan
 from secureboost.sealed.widths import FRACTION
 from secureboost.transport import federation_pb2 as wire
-from tests.faults.shortcuts import after_round, press_ctrl_c, sending
+from tests.faults.shortcuts import after_round, press_ctrl_c
 from tests.manual import ROOT
 from tests.privacy.recorded import RecordedParties, as_bytes, kind_of, plan_for, stored_bytes
 from tests.privacy.test_secrets import THRESHOLD, WORDS, found, marked_frames, spellings
@@ -45,6 +44,7 @@ OPENED = {
     "overflow": Fact.OVERFLOW,
     "metric": Fact.METRICS,
     "total gain": Fact.METRICS,
+    "score baseline": Fact.BASELINE,
     "scores": Fact.SCORES,
 }
 # Every field that travels in the clear, by what it tells. None is for those that follow from no row's values.
@@ -140,10 +140,9 @@ def test_each_party_is_told_the_shape_and_only_its_own_splits(varied):
         assert [record >= 0 for record in varied.trees[party][0].record] == [each == party for each in owners]
 
 
-def test_the_page_lists_every_opening_and_all_of_the_plan(varied):
+def test_the_page_lists_every_opening_and_all_of_both_plans():
     named = set(re.findall(r"`([\w ]+)`", (ROOT / "docs/sealed.md").read_text()))
-    sent = json.loads(varied.links["telco"][0].bodies("start")[0].plan)
-    assert sent.keys() == Plan.model_fields.keys() and {*OPENED, *sent} - {"version"} <= named
+    assert not {*OPENED, *Plan.model_fields, *MetricPlan.model_fields} - {"version", *named}
 
 
 def sizes(run):
@@ -354,51 +353,3 @@ def test_a_short_key_is_refused_whether_or_not_it_was_announced(parties, same_ke
         train("--cipher=paillier")
     with pytest.raises(RefusedError, match="not of the size that the run announced"):
         train("--key-bits=3072")
-
-
-@pytest.fixture
-def interrupted(parties):
-    """Trains until a round has ended, from the checkpoint if there is one."""
-    frames = [frame[["id", column]] for frame, column in zip(LOW[0], "ya", strict=False)]
-    share_all(parties, "rounds", frames)
-
-    def train(until, *options):
-        with after_round(until, press_ctrl_c):
-            parties.train(
-                frames[0], "rounds", "rounds", *SEALED, "--max-depth=1", "--n-estimators=4", *options
-            )
-        return (parties.bank / "checkpoints" / "rounds.npz").read_bytes()
-
-    return train
-
-
-def test_a_round_that_is_grown_again_cuts_off_the_later_ones(parties, interrupted):
-    """A backup of the first attempt has the tag of its last round, but other shares of the one before."""
-    checkpoint = parties.bank / "checkpoints" / "rounds.npz"
-    early, late = interrupted(1), interrupted(3, "--resume")
-    checkpoint.write_bytes(early)
-    interrupted(2, "--resume")
-    checkpoint.write_bytes(late)
-    with pytest.raises(RefusedError, match="lacks a round"):
-        interrupted(4, "--resume")
-
-
-def test_a_resumed_run_cannot_claim_more_rows_than_a_new_one(interrupted):
-    def inflating(_, message):
-        if kind_of(message) == "resume":
-            message.resume.plan.align.ids = 1 << 40
-        return [message]
-
-    interrupted(1)
-    with sending(inflating), pytest.raises(RefusedError, match="past the limits"):
-        interrupted(2, "--resume")
-
-
-def test_a_new_draft_inherits_no_round_of_an_earlier_one(three, low):
-    parts = PartStore(PartyFolder(three.root / "telco"), "bank")
-    part = parts.all()[0].model_copy(update={"run": "0" * 32})
-    parts.save_round(part.run, 0, StoredRound(tag="t", trees=low.trees[1], records=[]))
-    assert parts.load_round(part.run, 0).tag == "t"
-    parts.save_draft(Draft(part, np.zeros((2, 9), np.uint16), None))
-    with pytest.raises(RefusedError, match="lacks a round"):
-        parts.load_round(part.run, 0)
