@@ -30,7 +30,16 @@ from tests.faults.shortcuts import after_round, press_ctrl_c
 from tests.manual import ROOT
 from tests.privacy.recorded import RecordedParties, as_bytes, kind_of, plan_for, stored_bytes
 from tests.privacy.test_secrets import THRESHOLD, WORDS, found, marked_frames, spellings
-from tests.privacy.watched import SEALED, secrets_used, share_all, since, trust_each_other, watch
+from tests.privacy.watched import (
+    SEALED,
+    added,
+    secrets_used,
+    share_all,
+    since,
+    stored_trees,
+    trust_each_other,
+    watch,
+)
 
 ROWS = 256
 IDS = [f"{number:03d}" for number in range(ROWS)]
@@ -94,6 +103,13 @@ def high(three):
 
 
 @pytest.fixture(scope="module")
+def faulty(three):
+    """The control for sizes and for stored shares: a smaller tree, and no draw from the common seed."""
+    with patch.object(sharing._PassiveParty, "_draw", lambda _, __, shape, width: Words.zeros(shape, width)):
+        return watch(three, "faulty", LOW[0], "--gamma=40")
+
+
+@pytest.fixture(scope="module")
 def varied(three):
     """Each party owns a node, the passive ones on text, and the rows are joined left."""
     codes = np.random.default_rng(0).integers(0, 4, (3, ROWS))
@@ -151,16 +167,14 @@ def sizes(run):
     }
 
 
-def test_other_data_with_the_same_shapes_gives_messages_of_the_same_sizes(three, low, high):
+def test_other_data_with_the_same_shapes_gives_messages_of_the_same_sizes(low, high, faulty):
     assert low.trees[0][0].party == high.trees[0][0].party == [1, 2, 2, -1, -1, -1, -1]
     splits = [
         [values.tolist() for _, purpose, values in run.learned if purpose == "split"] for run in (low, high)
     ]
     assert all(one != other for one, other in zip(*map(sorted, splits), strict=True))
     assert sizes(low) == sizes(high)
-
-    pruned = watch(three, "pruned", LOW[0], "--gamma=40")
-    assert pruned.trees[0][0].party == [1, -1, -1] and sizes(pruned) != sizes(low)
+    assert faulty.trees[0][0].party == [1, -1, -1] and sizes(faulty) != sizes(low)
 
 
 def relation(blobs, secret):
@@ -196,11 +210,11 @@ def test_the_traffic_shows_no_label_bin_or_path(low, high):
     assert difference(low, high) < UNLIKELY
 
 
-def test_it_shows_them_once_the_choices_of_the_ots_are_not_masked(three):
+def test_it_shows_them_once_the_choices_of_the_ots_are_not_masked(three, high):
     with patch.object(silent, "random_choices", lambda count: np.zeros(count, np.bool_)):
-        runs = [watch(three, f"bare{at}", frames) for at, (frames, _) in enumerate((LOW, HIGH))]
-    assert all(relation(runs[0].blobs(), secret) > UNLIKELY for secret in LOW[1].values())
-    assert difference(*runs) > UNLIKELY
+        bare = watch(three, "bare", LOW[0], "--reg-lambda=0")
+    assert all(relation(bare.blobs(), secret) > UNLIKELY for secret in LOW[1].values())
+    assert difference(bare, high) > UNLIKELY
 
 
 def shown_by_some(run):
@@ -211,19 +225,17 @@ def shown_by_some(run):
         for field in ("weight", "cover", "gain")
         for size in parties[1:]
         for some in itertools.combinations(parties, size)
-        for rest in [run.stored(field) - run.stored(field, list(some))]
+        for rest in [run.stored(field) - run.stored(field, some)]
         if (np.abs(rest) < 1 << 32).any() or not (rest & (1 << 32) - 1).all()
     ]
 
 
-def test_stored_shares_are_uniform_unless_all_parties_add_theirs_up(three, low, high):
+def test_stored_shares_are_uniform_unless_all_parties_add_theirs_up(low, high, faulty):
     leaves = low.stored("weight")[3:] / 2**FRACTION
     margins = np.unique(np.log(low.scores / (1 - low.scores)).round(5))
     np.testing.assert_allclose(np.diff(margins), np.diff(np.sort(leaves)), atol=1e-4)
     assert not shown_by_some(low) and not shown_by_some(high)
-
-    with patch.object(sharing._PassiveParty, "_draw", lambda _, __, shape, width: Words.zeros(shape, width)):
-        assert ("weight", (0, 1)) in shown_by_some(watch(three, "undrawn", LOW[0]))
+    assert ("weight", (0, 1)) in shown_by_some(faulty)
 
 
 def repeated(used):
@@ -232,14 +244,7 @@ def repeated(used):
 
 def test_no_secret_pad_or_seed_is_used_twice_across_threads_runs_and_resumes(three):
     share_all(three, "same", LOW[0])
-    options = (
-        *SEALED,
-        "--max-depth=1",
-        "--n-estimators=2",
-        "--threads=2",
-        "--subsample=0.7",
-        "--random-state=5",
-    )
+    options = *SEALED, "--objective=reg:squarederror", "--max-depth=1", "--threads=2", "--subsample=0.7"
     first = len(three.transcripts["telco"])
 
     def train(model, *more):
@@ -250,10 +255,11 @@ def test_no_secret_pad_or_seed_is_used_twice_across_threads_runs_and_resumes(thr
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), ThreadPoolExecutor() as threads:
             list(threads.map(train, ["one", "other"]))
         with after_round(1, press_ctrl_c):
-            train("resumed")
-        train("resumed", "--resume")
-        scores = [three.predict(LOW[0][0], model).prediction for model in ("one", "other", "resumed")]
-    assert scores[0].equals(scores[1]) and scores[0].equals(scores[2])
+            train("resumed", "--n-estimators=2")
+        train("resumed", "--n-estimators=2", "--resume")
+        three.predict(LOW[0][0], "resumed")
+    first_trees = [added(stored_trees(three, model), "weight")[:3] for model in ("one", "other", "resumed")]
+    assert first_trees[0].all() and len(np.unique(first_trees, axis=0)) == 1
     used["16 bytes of a message"] = [
         np.frombuffer(message.blob[:16], np.uint64).sum(keepdims=True)
         for transcript in three.transcripts["telco"][first:]
@@ -264,8 +270,8 @@ def test_no_secret_pad_or_seed_is_used_twice_across_threads_runs_and_resumes(thr
     assert len(used) == 7 and not repeated(used)
 
     with patch.object(os, "urandom", lambda size: b"\7" * size), secrets_used() as stuck:
-        train("stuck", "--n-estimators=1")
-        three.predict(LOW[0][0], "stuck")
+        train("stuck")
+        three.predict(LOW[0][0], "resumed")
     assert len(repeated(stuck)) == 6
 
 

@@ -70,9 +70,13 @@ class Watched:
         return [each.blob for messages in self.exchanged().values() for each in messages if each.blob]
 
     def stored(self, field, parties=None):
-        """What the shares of those parties add up to."""
-        shares = [[word for tree in trees for word in getattr(tree, field)] for trees in self.trees]
-        return np.array(shares, np.uint64)[slice(None) if parties is None else parties].sum(0).view(np.int64)
+        return added([self.trees[party] for party in parties or range(len(self.trees))], field)
+
+
+def added(trees_by_party, field):
+    """What those parties' stored shares add up to."""
+    shares = [[word for tree in trees for word in getattr(tree, field)] for trees in trees_by_party]
+    return np.array(shares, np.uint64).sum(0).view(np.int64)
 
 
 def since(transcript, kind):
@@ -91,6 +95,14 @@ def trust_each_other(parties):
             cli("trust", parties.root / name, parties.root / other / "identity.pem")
 
 
+def stored_trees(parties, name):
+    model = ModelStore(PartyFolder(parties.bank)).load(name)
+    parts = [
+        PartStore(PartyFolder(parties.root / peer), "bank").load(model.part.run) for peer in parties.passive
+    ]
+    return [model.forest.trees, *(part.sealed.trees for part in parts)]
+
+
 def watch(parties, name, frames, *options):
     learned, sums = [], defaultdict(list)
 
@@ -106,13 +118,8 @@ def watch(parties, name, frames, *options):
         said = parties.train(frames[0], name, name, *SEALED, *options)
         scores = parties.predict(frames[0], name).prediction.to_numpy()
         await_idle()
-    model = ModelStore(PartyFolder(parties.bank)).load(name)
-    parts = [
-        PartStore(PartyFolder(parties.root / peer), "bank").load(model.part.run) for peer in parties.passive
-    ]
-    trees = [model.forest.trees, *(part.sealed.trees for part in parts)]
     links = {peer: parties.transcripts[peer][-2:] for peer in parties.passive}
-    return Watched(learned, sums, trees, links, scores, said.stdout + said.stderr)
+    return Watched(learned, sums, stored_trees(parties, name), links, scores, said.stdout + said.stderr)
 
 
 @contextmanager
