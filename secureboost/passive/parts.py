@@ -156,6 +156,8 @@ class PartStore:
     def save_draft(self, draft: Draft) -> None:
         if self._path(draft.part.run, "json").exists():
             raise ProtocolError("this run has already stored a model")
+        # The rounds of an earlier draft were grown on its rows and columns, and perhaps with other parties.
+        shutil.rmtree(self._path(draft.part.run, "rounds"), ignore_errors=True)
         marks = {} if draft.marks is None else {"marks": draft.marks}
         write_archive(self._path(draft.part.run, "npz"), draft.part, {"binned": draft.binned, **marks})
 
@@ -173,7 +175,10 @@ class PartStore:
         return Draft(part, binned, arrays.get("marks"))
 
     def save_round(self, run: str, number: int, grown: StoredRound) -> None:
-        """A round that is grown again replaces the earlier one."""
+        """A round that is grown again replaces the earlier one, and those that followed it go first."""
+        end = next(later for later in itertools.count(number + 1) if not self.has_round(run, later))
+        for later in reversed(range(number + 1, end)):
+            self._round_path(run, later).unlink(missing_ok=True)
         write_record(self._round_path(run, number), grown)
         self.keep_draft(run)
 
@@ -184,12 +189,6 @@ class PartStore:
 
     def has_round(self, run: str, number: int) -> bool:
         return self._round_path(run, number).exists()
-
-    def drop_rounds(self, run: str, first: int) -> None:
-        """The last goes first, so that a stop leaves no gap."""
-        end = next(number for number in itertools.count(first) if not self.has_round(run, number))
-        for number in reversed(range(first, end)):
-            self._round_path(run, number).unlink(missing_ok=True)
 
     def keep_draft(self, run: str) -> None:
         with suppress(FileNotFoundError):

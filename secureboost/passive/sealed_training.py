@@ -101,7 +101,6 @@ class SealedTraining(ExitStack):
         # A stop loses one round at most. To go further back is to train again.
         if afresh or conversation.parts.has_round(run, request.rounds + 1):
             conversation.charge(Cost(runs=1))
-            conversation.parts.drop_rounds(run, request.rounds)
         self._booster = SealedBooster(self._mpc, self._program, [self._own], self._sums, self._trees)
 
     def _add_round(self, request: wire.Round) -> None:
