@@ -22,6 +22,9 @@ MIN_DRIFT_ROWS = 100
 MIN_TRAINING_ROWS = 2
 # In a bin that `screen` shows.
 MIN_SCREENED_ROWS = 10
+MAX_REASONS = 100
+# A row's reasons that a sealed model opens without the purpose `explain`.
+OPEN_REASONS = 4
 # Online scores that go in one round trip, and model versions that a service keeps ready for them.
 ONLINE_IDS = 64
 ONLINE_MODELS = 32

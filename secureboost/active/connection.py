@@ -44,6 +44,10 @@ class PeerData:
         return f"{self.name}:{self.dataset}"
 
 
+def feature_name(peer: str, alias: str) -> str:
+    return f"{peer}.{alias}"
+
+
 def parse_peers(texts: Sequence[str]) -> list[PeerData]:
     peers = []
     for text in texts:

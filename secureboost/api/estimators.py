@@ -17,9 +17,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from secureboost.active.labels import check_event, event_pair, order_classes, refuse_strays
 from secureboost.active.models.lease import Lease, save_as
 from secureboost.active.models.model import Model
-from secureboost.active.models.scorecard import check_points, own_curves, to_points
+from secureboost.active.models.scorecard import check_points, to_points
 from secureboost.active.models.store import ModelStore
 from secureboost.active.scoring import evaluation, explanation
+from secureboost.active.scoring.curves import own_points
 from secureboost.active.scoring.prediction import Batch
 from secureboost.active.training.job import make_job
 from secureboost.active.training.trainer import train
@@ -135,7 +136,7 @@ class _Estimator(TrainingOptions, BaseEstimator):  # type: ignore[misc]
     def curves(self, **scale: float) -> list[CurvePoint]:
         """An additive model's curves for this party's features."""
         self._check_event()
-        return own_curves(self._model, ScoreScale(**scale))
+        return own_points(self.federation.folder, self._model, self.federation.peers, ScoreScale(**scale))
 
     def evals_result(self) -> dict[str, dict[str, list[float]]]:
         """The metric after each round, for "train" and perhaps "validation"."""

@@ -13,8 +13,8 @@ from secureboost.active.examples import examples_of
 from secureboost.active.models.export import export
 from secureboost.active.models.lease import sweep
 from secureboost.active.models.model import Model
-from secureboost.active.models.scorecard import hand_curves
 from secureboost.active.models.store import Listed, ModelStore, delete, list_models, make_current
+from secureboost.active.scoring.curves import hand_curves
 from secureboost.active.training import screening
 from secureboost.active.training.cross_validation import CrossValidation, cross_validate
 from secureboost.active.training.job import make_job

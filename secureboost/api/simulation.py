@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from secureboost import limits
-from secureboost.active.connection import PeerData
-from secureboost.active.training.selection import feature_name
+from secureboost.active.connection import PeerData, feature_name
 from secureboost.api.inputs import WarningObserver
 from secureboost.api.party import Federation, id_columns_of
 from secureboost.compiled import load_numba

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from secureboost.active.connection import feature_name
 from secureboost.active.examples import Examples, read_examples
 from secureboost.active.labels import labels_as_trained
 from secureboost.active.observer import Observer
 from secureboost.active.scoring.prediction import Batch, Prediction, measure, write_predictions
 from secureboost.active.training.job import make_job
-from secureboost.active.training.selection import feature_name, select_features
+from secureboost.active.training.selection import select_features
 from secureboost.active.training.trainer import train
 from secureboost.api.demo_data import ID, LABEL, write_demo_files
 from secureboost.api.simulation import (

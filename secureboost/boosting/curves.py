@@ -10,6 +10,8 @@ from secureboost.boosting.forest import Forest
 from secureboost.boosting.lookup import LookupTable
 from secureboost.errors import InputError
 
+NOT_ADDITIVE = "This model's trees mix features, so it has no curves. Train with ensemble additive."
+
 
 class Step(NamedTuple):
     """A leaf: it adds `value` for the bins that go left at the records in `left`, and right at the others."""
@@ -27,9 +29,7 @@ def is_additive(forest: Forest) -> bool:
 def curve_steps(forest: Forest, party: int) -> list[Step]:
     """The leaves of that party's trees, each less its tree's mean, as contributions are."""
     if not is_additive(forest):
-        raise InputError(
-            "This model's trees mix features, so it has no curves. Train with ensemble additive."
-        )
+        raise InputError(NOT_ADDITIVE)
     flat, steps = forest.flat, []
     for leaf in np.flatnonzero((flat.record < 0) & (flat.party[flat.roots[flat.tree]] == party)):
         node, root = leaf, flat.roots[flat.tree[leaf]]

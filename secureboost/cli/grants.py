@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -31,7 +31,14 @@ def share_command(
     columns: Annotated[
         list[str] | None, Option(metavar="A,B", help="Default: all that the file has now.")
     ] = None,
-    purpose: Annotated[Literal["train", "predict"] | None, Option("--for", help="Default: both.")] = None,
+    purposes: Annotated[
+        list[str] | None,
+        Option(
+            "--for",
+            metavar="PURPOSE",
+            help="train, predict or explain; may be repeated. Default: the first two. Alone, explain is added.",
+        ),
+    ] = None,
     until: Annotated[
         datetime | None, Option(formats=["%Y-%m-%d"], metavar="DATE", help="The last day, in UTC.")
     ] = None,
@@ -68,7 +75,7 @@ def share_command(
     from secureboost.party.folder import PartyFolder
     from secureboost.passive.grants import grant_table
 
-    named = {"purposes": purpose and [purpose], "until": until and until.date(), "beside": listed(beside)}
+    named = {"purposes": listed(purposes), "until": until and until.date(), "beside": listed(beside)}
     aliases = grant_table(
         PartyFolder(folder),
         dataset,

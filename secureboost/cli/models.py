@@ -90,8 +90,8 @@ def curves_command(
     as_json: Json = False,
 ) -> None:
     """Read an additive model's curves for this party's features."""
-    from secureboost.active.models.scorecard import hand_curves, own_curves
     from secureboost.active.models.store import ModelStore
+    from secureboost.active.scoring.curves import hand_curves, own_points
     from secureboost.data import write_table
     from secureboost.party.folder import PartyFolder
     from secureboost.party.outputs import table_kind
@@ -105,7 +105,7 @@ def curves_command(
         return say(f"{out} shows {peer} how each of its features moves the score. Nothing has been sent.")
     check_table_output(out, handed, kind=table_kind("a table of curves", CurvePoint._fields))
     if name and not (peer or handed):
-        points = own_curves(ModelStore(party).load(name), scale)
+        points = own_points(party, ModelStore(party).load(name), (), scale)
     elif handed and not (peer or name):
         points = handed_curves(party, handed)
     else:

@@ -88,8 +88,10 @@ def explain_command(
     check_table_output(out, scoring.file)
     check_reason_count(reasons)
     batch = read_batch(scoring, options)
-    explained = explain(batch, class_name)
+    explained = explain(batch, class_name, reasons)
     write_rows(out, batch.table, explained.columns(reasons))
+    if explained.withheld:
+        batch.observer.say(f"{out} has the names of reasons only. {explained.withheld}")
     facts = prediction_facts(explained.prediction, batch.mode.name)
     show(as_json, facts, prediction_text(explained.prediction, "explained", out))
 

@@ -2,7 +2,7 @@
 
 import re
 from datetime import date
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, StringConstraints
 
@@ -14,7 +14,7 @@ from secureboost.storage import StrictModel
 # Safe as a file name, and free of the separators in PEER:DATASET, PEER.ALIAS and MODEL@VERSION.
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 Name = Annotated[str, StringConstraints(pattern=f"^{NAME_PATTERN}$")]
-Purpose = Literal["train", "predict"]
+Purpose = Literal["train", "predict", "explain"]
 # The ledger and the wire hold 64 bits.
 Quota = Annotated[int, Field(ge=0, lt=1 << 63)]
 
@@ -36,7 +36,7 @@ class Grant(StrictModel):
     publish_names: bool = False
     # By column name, the text that this peer may show its customers.
     reasons: dict[str, str] = Field(default={})
-    purposes: list[Purpose] = Field(default=list(get_args(Purpose)))
+    purposes: list[Purpose] = Field(default=["train", "predict"])
     until: date | None = None
     # The other modes hand this party clues to the peer's labels, so both operators must choose them.
     modes: list[Annotated[str, AfterValidator(lambda name: mode_named(name).name)]] = Field(
@@ -59,6 +59,7 @@ class Grant(StrictModel):
         ceilings = "max_trees", "max_depth", "max_bins", "disclosure_limit", "max_ids", "max_routed_rows"
         return default.model_copy(
             update={
+                "purposes": [purpose for purpose in self.purposes if purpose != "explain"],
                 "modes": [mode for mode in default.modes if mode in self.modes],
                 "min_key_bits": max(self.min_key_bits, default.min_key_bits),
                 **{term: min(getattr(self, term), getattr(default, term)) for term in ceilings},

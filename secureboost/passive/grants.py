@@ -66,6 +66,9 @@ def grant_table(
     if known and others:
         _check_same_source(folder, name, Dataset.model_validate(origin), list(others))
     start = _starting_grant(known, peer, table)
+    if terms.get("purposes") == ["explain"]:
+        # Alone it would allow nothing, since explanations come with scores.
+        terms["purposes"] = list(dict.fromkeys([*start.purposes, "explain"]))
     columns = _named_columns(terms) if columns is None else columns
     chosen = list(dict.fromkeys(map(table.resolve, start.columns if columns is None else columns)))
     if set(chosen) & set(table.id_columns):

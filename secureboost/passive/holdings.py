@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from secureboost.boosting.curves import read_curves
 from secureboost.boosting.lookup import LookupTable
 from secureboost.errors import InputError
@@ -78,11 +80,17 @@ def handed_curves(folder: PartyFolder, file: Path) -> list[CurvePoint]:
     if part is None:
         raise InputError(f"{file} is for another party, or for a model that has no part here.")
     table, outputs = LookupTable.from_stored(part.lookup), len(handed.scale.outputs)
-    for step in handed.steps:
-        path = step.left + step.right
-        if not (path and 0 <= min(path) <= max(path) < len(table) and 0 <= step.output < outputs):
-            raise InputError(f"{file} does not fit this party's part. Ask for it again.")
-    return curve_points(table.features, read_curves(handed.steps, table, outputs), handed.scale)
+    paths = [(step.output, step.left + step.right) for step in handed.steps]
+    shapes = [[outputs] * feature.bins for feature in table.features]
+    if not (
+        all(path and 0 <= min(path) <= max(path) < len(table) and 0 <= at < outputs for at, path in paths)
+        and (handed.curves is None or [list(map(len, curve)) for curve in handed.curves] == shapes)
+    ):
+        raise InputError(f"{file} does not fit this party's part. Ask for it again.")
+    curves = (
+        read_curves(handed.steps, table, outputs) if handed.curves is None else map(np.array, handed.curves)
+    )
+    return curve_points(table.features, list(curves), handed.scale)
 
 
 def _one_part(folder: PartyFolder, peer: str, model: str) -> PassivePart:

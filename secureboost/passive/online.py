@@ -3,23 +3,27 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from prometheus_client import Counter
 
 from secureboost.arrays import Bools, UInt16s, UInt64s
+from secureboost.boosting.local import LocalFeatures
 from secureboost.boosting.lookup import LookupTable
+from secureboost.crypto.mpc import connect_passive
 from secureboost.monitoring import note
 from secureboost.passive.catalog import Catalog, Snapshot
 from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Cost
-from secureboost.passive.prediction import PermittedPart
+from secureboost.passive.permitted import PermittedPart
+from secureboost.passive.sealed_scores import SealedScores
 from secureboost.protocol.binned_rows import bin_rows
 from secureboost.protocol.modes import MODES
-from secureboost.protocol.scoring import IdServer
+from secureboost.protocol.scoring import Found, IdServer
 from secureboost.transport import federation_pb2 as wire
 
 # The ledger is charged for every score. The log sums them, or it would grow by a line for each.
@@ -31,43 +35,64 @@ logger = logging.getLogger(__name__)
 
 class OnlineScoring:
     def __init__(self, conversation: Conversation, request: wire.Score) -> None:
-        self._conversation, permit = conversation, conversation.permit
-        self._model = PermittedPart(conversation, request.run, request.align, MODES["blind"])
-        self._align = request.align
-        permit.check_alignment(self._align)
-        conversation.accept(request.align, 0, conversation.catalog.snapshot(permit.name).time)
+        self._conversation, permit, align = conversation, conversation.permit, request.align
+        self._align, mode = align, MODES["sealed" if align.group else "blind"]
+        self._model = model = PermittedPart(conversation, request.run, align, mode)
+        permit.check_alignment(align)
+        conversation.accept(align, 0, conversation.catalog.snapshot(permit.name).time)
         # Only once every peer has accepted, since the caller keeps trying while one is away.
         conversation.requests.next()
-        self._table = LiveTable(conversation.catalog, permit.name, self._model.lookup)
-        features = len(self._model.lookup.features)
-        self._ids = IdServer(conversation.link, request.align.peers, features, self._find, self._table.time)
+        self._table = LiveTable(conversation.catalog, permit.name, model.lookup)
+        self._ids = IdServer(conversation.link, align.peers, conversation.seed, model.lookup, self._find)
         self._routes = conversation.routing_server(MODES["blind"])
         self._counter = _IDS.labels(permit.caller.name, permit.name)
         self._asked = self._matched = 0
         self._logged = time.monotonic() - _LOG_SECONDS
 
     def serve(self) -> None:
+        handlers: dict[type, Callable[[Any], None]] = {
+            wire.Ask: self._ids.answer,
+            wire.Narrow: self._ids.narrow,
+            wire.AskWording: self._model.tell_wording,
+        }
+        handlers |= self._sealed_handlers() if self._model.part.sealed else {wire.Route: self._route}
         try:
-            self._conversation.requests.answer(
-                {wire.Ask: self._ids.answer, wire.Narrow: self._ids.narrow, wire.Route: self._route},
-                self._model.check,
-            )
+            self._conversation.requests.answer(handlers, self._model.check)
         finally:
             self._log()
 
-    def _find(self, digests: UInt64s) -> tuple[Bools, UInt16s]:
-        self._conversation.permit.check_alignment(self._align)
+    def _sealed_handlers(self) -> dict[type, Callable[[Any], None]]:
+        conversation, align = self._conversation, self._align
+        mpc = connect_passive(conversation.link, align.party, align.group + 1, conversation.seed)
+        scores = SealedScores(conversation, self._model, mpc)
+
+        def arrange(request: wire.Arrange) -> None:
+            scores.arrange(request)
+            scores.outputs.rehearse()
+
+        def infer(request: wire.Infer) -> None:
+            people, binned = self._ids.take()
+            scores.infer(request, LocalFeatures(align.party, self._model.lookup, binned, threads=1), people)
+
+        return {wire.Arrange: arrange, wire.Infer: infer}
+
+    def _find(self, digests: UInt64s) -> Found:
+        conversation, model = self._conversation, self._model
+        conversation.permit.check_alignment(self._align)
         held, binned = self._table.find(digests)
+        spent = np.zeros_like(held)
         if ids := len(digests):
             # By ids asked, not held: what is left of a quota is no secret from the caller.
-            self._conversation.charge(Cost(ids=ids, routed_rows=ids * self._model.groups))
-            self._routes.prepaid_rows = ids * self._model.groups
+            conversation.charge(Cost(ids=ids, routed_rows=ids * model.groups))
+            self._routes.prepaid_rows = ids * model.groups
+            if model.part.sealed:
+                spent[held] = ~conversation.may_score(model.part, digests[held, 0])
         self._counter.inc(ids)
         self._asked += ids
         self._matched += int(held.sum())
         if time.monotonic() - self._logged >= _LOG_SECONDS:
             self._log()
-        return held, binned
+        return Found(held, binned, spent, self._table.time(), model.is_reworded())
 
     def _route(self, request: wire.Route) -> None:
         self._routes.answer(request, self._model.lookup, self._ids.binned)

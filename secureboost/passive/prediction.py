@@ -8,38 +8,18 @@ from typing import Any
 from secureboost import limits
 from secureboost.arrays import UInt16s
 from secureboost.boosting.baseline import find_breaks
-from secureboost.boosting.lookup import LookupTable
 from secureboost.errors import RefusedError
 from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Cost
+from secureboost.passive.permitted import PermittedPart
+from secureboost.passive.sealed_scores import SealedScores
 from secureboost.protocol.binned_rows import bin_rows
-from secureboost.protocol.modes import Mode, mode_named
+from secureboost.protocol.modes import mode_named
 from secureboost.protocol.scoring import tell_drift
 from secureboost.protocol.sealed import answer_seal
-from secureboost.sealed.predictor import SealedPredictor
 from secureboost.transport import federation_pb2 as wire
 
 logger = logging.getLogger(__name__)
-
-
-class PermittedPart:
-    """A model's part that the caller may predict with. `groups` is what one row costs in routed rows."""
-
-    def __init__(self, conversation: Conversation, run: str, align: wire.Align, mode: Mode) -> None:
-        self._permit, self._mode = conversation.permit, mode
-        self._permit.check_use("predict", mode, [])
-        self._permit.check_group(align, mode)
-        self.part = conversation.parts.load(run)
-        self.part.check_task(align, mode)
-        self.lookup = LookupTable.from_stored(self.part.lookup)
-        levels = {(record.tree, record.depth) for record in self.lookup.records}
-        self.groups = 0 if mode.sealed else len(levels)
-        self.check()
-
-    def check(self) -> None:
-        """Call before each reply."""
-        self._permit.caller.check_not_revoked(self.part.run)
-        self._permit.check_use("predict", self._mode, (feature.name for feature in self.lookup.features))
 
 
 def serve_prediction(conversation: Conversation, request: wire.Predict) -> None:
@@ -64,15 +44,14 @@ def serve_prediction(conversation: Conversation, request: wire.Predict) -> None:
 
     handlers: dict[type, Callable[[Any], None]] = {wire.MeasureDrift: drift}
     if part.sealed:
-        seal = conversation.requests.next(wire.Seal)
+        while isinstance(seal := conversation.requests.next(wire.AskWording, wire.Seal), wire.AskWording):
+            model.tell_wording(seal)
         mpc, own = answer_seal(link, seal, request.align, conversation.seed, lookup, binned, threads=1)
-        predictor = SealedPredictor(mpc, part.sealed.trees, part.sealed.outputs)
-
-        def infer(_: wire.Infer) -> None:
-            predictor.predict([own], own.binned.shape[1])
-
-        handlers[wire.Infer] = infer
+        scores = SealedScores(conversation, model, mpc)
+        handlers[wire.Arrange] = scores.arrange
+        handlers[wire.Infer] = partial(scores.infer, own=own, people=conversation.people)
     else:
+        handlers[wire.AskWording] = model.tell_wording
         handlers[wire.Route] = partial(conversation.routing_server(mode).answer, lookup=lookup, binned=binned)
     conversation.requests.answer(handlers, model.check)
 

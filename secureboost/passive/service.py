@@ -23,6 +23,7 @@ from secureboost.passive.online import OnlineScoring
 from secureboost.passive.parts import PartStore, expire_drafts
 from secureboost.passive.policy import Caller, Permit, Quotas
 from secureboost.passive.prediction import serve_prediction
+from secureboost.passive.sealed_scores import serve_curves
 from secureboost.passive.training import TrainingRun
 from secureboost.protocol.messages import Requests
 from secureboost.transport import federation_pb2 as wire
@@ -100,6 +101,10 @@ class PassiveService:
             with job(request.align.dataset, "online") as conversation:
                 OnlineScoring(conversation, request).serve()
 
+        def curves(request: wire.Curves) -> None:
+            with job(request.align.dataset) as conversation:
+                serve_curves(conversation, request)
+
         requests.answer(
             {
                 wire.Describe: lambda request: link.tell(_offer(Permit(caller, request.dataset))),
@@ -109,6 +114,7 @@ class PassiveService:
                 wire.Resume: lambda request: train(request.plan, resume=True),
                 wire.Predict: predict,
                 wire.Score: score,
+                wire.Curves: curves,
             }
         )
 

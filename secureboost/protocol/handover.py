@@ -34,6 +34,8 @@ class HandedCurves(Versioned):
     snapshot: str
     scale: CurveScale
     steps: list[Step]
+    # In place of steps, for a sealed model: by feature, bin and output.
+    curves: list[list[list[FiniteFloat]]] | None = None
 
 
 class CurvePoint(NamedTuple):

@@ -22,6 +22,7 @@ _TASKS: dict[type, str] = {
     wire.Resume: "train: aligned",
     wire.Predict: "predict: accepted",
     wire.Score: "score: accepted",
+    wire.Curves: "curves: accepted",
     wire.Settle: "ended",
 }
 
@@ -46,13 +47,17 @@ ORDER: dict[str, dict[type, str]] = {
     "predict: aligned": {
         wire.Route: "predict: routing",
         wire.MeasureDrift: "predict: routing",
+        wire.AskWording: "predict: aligned",
         wire.Seal: "sealed: predicting",
     },
-    "sealed: predicting": {wire.Infer: "sealed: predicted"},
+    "sealed: predicting": {wire.Arrange: "sealed: predicting", wire.Infer: "sealed: predicted"},
     "sealed: predicted": {wire.MeasureDrift: "ended"},
     "predict: routing": dict.fromkeys([wire.Route, wire.MeasureDrift], "predict: routing"),
     "score: accepted": {wire.Done: "score: open"},
-    "score: open": dict.fromkeys([wire.Ask, wire.Narrow, wire.Route], "score: open"),
+    "score: open": dict.fromkeys(
+        [wire.Ask, wire.Narrow, wire.AskWording, wire.Route, wire.Arrange, wire.Infer], "score: open"
+    ),
+    "curves: accepted": {wire.Done: "ended"},
     "ended": {},
 }
 

@@ -53,7 +53,8 @@ class Methods:
             name: getattr(value, kind) if (kind := value.WhichOneof("kind")) else None
             for name, value in request.features.items()
         }
-        score = self._scoring.score(request.model, request.id, record, request.reasons or DEFAULT_REASONS)
+        reasons = request.reasons if request.HasField("reasons") else DEFAULT_REASONS
+        score = self._scoring.score(request.model, request.id, record, reasons)
         return api.ScoreReply(**score.model_dump())
 
     def predict(self, messages: Iterator[api.Upload]) -> Iterator[api.Download]:

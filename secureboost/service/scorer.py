@@ -16,7 +16,7 @@ from secureboost import limits
 from secureboost.active.connection import PeerData
 from secureboost.active.models.model import Model
 from secureboost.active.scoring.online import Answer, Query, Session, open_session
-from secureboost.errors import InputError, LinkError
+from secureboost.errors import InputError, LinkError, RefusedError
 from secureboost.monitoring import note
 from secureboost.party import trust
 from secureboost.party.folder import PartyFolder
@@ -103,7 +103,7 @@ class Scorer:
         answers = session.score(list(batch.values()))
         self._forget(list(batch))
         for reply, answer in zip(batch, answers, strict=True):
-            reply.set_result(answer)
+            reply.set_result(for_caller(answer) if isinstance(answer, RefusedError) else answer)
         _BATCH.observe(len(batch))
 
     def _fail(self, error: Exception) -> None:

@@ -18,7 +18,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import ClientDisconnect
 
 from secureboost import limits
-from secureboost.active.scoring.explanation import MAX_REASONS
 from secureboost.party.folder import PartyFolder
 from secureboost.service.auth import AuthInterceptor, malformed
 from secureboost.service.scoring import DEFAULT_REASONS, Score, Scoring
@@ -48,7 +47,12 @@ class ScoreRequest(BaseModel):
     features: dict[str, float | int | str | bool | None] = Field(
         {}, description="Every one of this party's features, by column name; null for a missing value."
     )
-    reasons: int = Field(DEFAULT_REASONS, ge=1, le=MAX_REASONS, description="The most reasons to give.")
+    reasons: int = Field(
+        DEFAULT_REASONS,
+        ge=0,
+        le=limits.MAX_REASONS,
+        description="The most reasons to give. With 0 the score comes sooner.",
+    )
 
 
 class Failure(BaseModel):

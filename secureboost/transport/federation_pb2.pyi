@@ -15,7 +15,7 @@ class Frame(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., more: _Optional[bool] = ...) -> None: ...
 
 class Message(_message.Message):
-    __slots__ = ("blob", "done", "describe", "offer", "align", "train", "predict", "accepted", "begin", "features", "sum", "route", "commit", "settle", "measure_drift", "drift", "resume", "score", "seal", "start", "round", "finish", "infer", "ask", "narrow")
+    __slots__ = ("blob", "done", "describe", "offer", "align", "train", "predict", "accepted", "begin", "features", "sum", "route", "commit", "settle", "measure_drift", "drift", "resume", "score", "seal", "start", "round", "finish", "infer", "ask", "narrow", "ask_wording", "wording", "arrange", "curves")
     BLOB_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,10 @@ class Message(_message.Message):
     INFER_FIELD_NUMBER: _ClassVar[int]
     ASK_FIELD_NUMBER: _ClassVar[int]
     NARROW_FIELD_NUMBER: _ClassVar[int]
+    ASK_WORDING_FIELD_NUMBER: _ClassVar[int]
+    WORDING_FIELD_NUMBER: _ClassVar[int]
+    ARRANGE_FIELD_NUMBER: _ClassVar[int]
+    CURVES_FIELD_NUMBER: _ClassVar[int]
     blob: bytes
     done: Done
     describe: Describe
@@ -66,7 +70,11 @@ class Message(_message.Message):
     infer: Infer
     ask: Ask
     narrow: Narrow
-    def __init__(self, blob: _Optional[bytes] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., align: _Optional[_Union[Align, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., accepted: _Optional[_Union[Accepted, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., sum: _Optional[_Union[Sum, _Mapping]] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., measure_drift: _Optional[_Union[MeasureDrift, _Mapping]] = ..., drift: _Optional[_Union[Drift, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., round: _Optional[_Union[Round, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., infer: _Optional[_Union[Infer, _Mapping]] = ..., ask: _Optional[_Union[Ask, _Mapping]] = ..., narrow: _Optional[_Union[Narrow, _Mapping]] = ...) -> None: ...
+    ask_wording: AskWording
+    wording: Wording
+    arrange: Arrange
+    curves: Curves
+    def __init__(self, blob: _Optional[bytes] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., align: _Optional[_Union[Align, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., accepted: _Optional[_Union[Accepted, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., sum: _Optional[_Union[Sum, _Mapping]] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., measure_drift: _Optional[_Union[MeasureDrift, _Mapping]] = ..., drift: _Optional[_Union[Drift, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., seal: _Optional[_Union[Seal, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., round: _Optional[_Union[Round, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., infer: _Optional[_Union[Infer, _Mapping]] = ..., ask: _Optional[_Union[Ask, _Mapping]] = ..., narrow: _Optional[_Union[Narrow, _Mapping]] = ..., ask_wording: _Optional[_Union[AskWording, _Mapping]] = ..., wording: _Optional[_Union[Wording, _Mapping]] = ..., arrange: _Optional[_Union[Arrange, _Mapping]] = ..., curves: _Optional[_Union[Curves, _Mapping]] = ...) -> None: ...
 
 class Done(_message.Message):
     __slots__ = ()
@@ -357,5 +365,50 @@ class Finish(_message.Message):
     def __init__(self, rounds: _Optional[int] = ...) -> None: ...
 
 class Infer(_message.Message):
+    __slots__ = ("reasons", "contributions")
+    REASONS_FIELD_NUMBER: _ClassVar[int]
+    CONTRIBUTIONS_FIELD_NUMBER: _ClassVar[int]
+    reasons: int
+    contributions: bool
+    def __init__(self, reasons: _Optional[int] = ..., contributions: _Optional[bool] = ...) -> None: ...
+
+class AskWording(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class Wording(_message.Message):
+    __slots__ = ("features", "explain")
+    class Feature(_message.Message):
+        __slots__ = ("text", "name")
+        TEXT_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        text: str
+        name: str
+        def __init__(self, text: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    EXPLAIN_FIELD_NUMBER: _ClassVar[int]
+    features: _containers.RepeatedCompositeFieldContainer[Wording.Feature]
+    explain: bool
+    def __init__(self, features: _Optional[_Iterable[_Union[Wording.Feature, _Mapping]]] = ..., explain: _Optional[bool] = ...) -> None: ...
+
+class Arrange(_message.Message):
+    __slots__ = ("groups", "reasons")
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    REASONS_FIELD_NUMBER: _ClassVar[int]
+    groups: _containers.RepeatedScalarFieldContainer[int]
+    reasons: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, groups: _Optional[_Iterable[int]] = ..., reasons: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Curves(_message.Message):
+    __slots__ = ("align", "run", "owner", "features", "bins")
+    ALIGN_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    BINS_FIELD_NUMBER: _ClassVar[int]
+    align: Align
+    run: str
+    owner: int
+    features: int
+    bins: int
+    def __init__(self, align: _Optional[_Union[Align, _Mapping]] = ..., run: _Optional[str] = ..., owner: _Optional[int] = ..., features: _Optional[int] = ..., bins: _Optional[int] = ...) -> None: ...

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#secureboost/transport/service.proto\x12\x13secureboost.service\"\x13\n\x11ListModelsRequest\"\xba\x01\n\x06Models\x12\x31\n\x06models\x18\x01 \x03(\x0b\x32!.secureboost.service.Models.Model\x1a}\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0f\n\x07\x63urrent\x18\x03 \x01(\x08\x12\x0f\n\x07\x63reated\x18\x04 \x01(\t\x12\x12\n\nid_columns\x18\x05 \x03(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x06 \x03(\t\x12\r\n\x05peers\x18\x07 \x03(\t\"\x8a\x02\n\x0cScoreRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x03(\t\x12\x41\n\x08\x66\x65\x61tures\x18\x03 \x03(\x0b\x32/.secureboost.service.ScoreRequest.FeaturesEntry\x12\x0f\n\x07reasons\x18\x04 \x01(\r\x1a\x31\n\x05Value\x12\x10\n\x06number\x18\x01 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x42\x06\n\x04kind\x1aX\n\rFeaturesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x36\n\x05value\x18\x02 \x01(\x0b\x32\'.secureboost.service.ScoreRequest.Value:\x02\x38\x01\"\xef\x02\n\nScoreReply\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\r\n\x05score\x18\x03 \x01(\x01\x12\x17\n\x0fpredicted_class\x18\x04 \x01(\t\x12I\n\rprobabilities\x18\x05 \x03(\x0b\x32\x32.secureboost.service.ScoreReply.ProbabilitiesEntry\x12\x0f\n\x07reasons\x18\x06 \x03(\t\x12O\n\x11table_age_seconds\x18\x07 \x03(\x0b\x32\x34.secureboost.service.ScoreReply.TableAgeSecondsEntry\x1a\x34\n\x12ProbabilitiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x36\n\x14TableAgeSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x9e\x01\n\x06Upload\x12/\n\x07predict\x18\x01 \x01(\x0b\x32\x1c.secureboost.service.PredictH\x00\x12+\n\x05train\x18\x02 \x01(\x0b\x32\x1a.secureboost.service.TrainH\x00\x12\x0f\n\x05table\x18\x03 \x01(\tH\x00\x12\x0e\n\x04\x64\x61ta\x18\x04 \x01(\x0cH\x00\x12\r\n\x03\x65nd\x18\x05 \x01(\x08H\x00\x42\x06\n\x04\x62ody\"z\n\x07Predict\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05peers\x18\x02 \x03(\t\x12\x12\n\nid_columns\x18\x03 \x03(\t\x12\x10\n\x08\x65ncoding\x18\x04 \x01(\t\x12\x0e\n\x06suffix\x18\x05 \x01(\t\x12\x1b\n\x13\x61\x63\x63\x65pt_broken_input\x18\x06 \x01(\x08\"F\n\x08\x44ownload\x12\x11\n\x07message\x18\x01 \x01(\tH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x12\x0f\n\x05model\x18\x03 \x01(\tH\x00\x42\x06\n\x04\x62ody\"\xe5\x01\n\x05Train\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05peers\x18\x02 \x03(\t\x12\x12\n\nid_columns\x18\x03 \x03(\t\x12\x10\n\x08\x65ncoding\x18\x04 \x01(\t\x12\r\n\x05label\x18\x05 \x01(\t\x12\x0f\n\x07options\x18\x06 \x01(\t\x12\x0e\n\x06weight\x18\x07 \x01(\t\x12\x13\n\x0b\x62\x61se_margin\x18\x08 \x03(\t\x12\x13\n\x0btime_column\x18\t \x01(\t\x12\x17\n\x0fvalidation_from\x18\n \x01(\t\x12\x15\n\rcontinue_from\x18\x0b \x01(\t\x12\x0e\n\x06resume\x18\x0c \x01(\x08\"\x11\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\"\xfd\x01\n\x05\x45vent\x12\x11\n\x07message\x18\x01 \x01(\tH\x00\x12\x31\n\x05round\x18\x02 \x01(\x0b\x32 .secureboost.service.Event.RoundH\x00\x12\x0f\n\x05model\x18\x03 \x01(\tH\x00\x1a\x94\x01\n\x05Round\x12\x0c\n\x04\x64one\x18\x01 \x01(\r\x12\r\n\x05total\x18\x02 \x01(\r\x12>\n\x07metrics\x18\x03 \x03(\x0b\x32-.secureboost.service.Event.Round.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x06\n\x04\x62ody2\xd2\x03\n\x0b\x41\x63tiveParty\x12Q\n\nListModels\x12&.secureboost.service.ListModelsRequest\x1a\x1b.secureboost.service.Models\x12K\n\x05Score\x12!.secureboost.service.ScoreRequest\x1a\x1f.secureboost.service.ScoreReply\x12I\n\x07Predict\x12\x1b.secureboost.service.Upload\x1a\x1d.secureboost.service.Download(\x01\x30\x01\x12H\n\rStartTraining\x12\x1b.secureboost.service.Upload\x1a\x18.secureboost.service.Job(\x01\x12H\n\x0e\x46ollowTraining\x12\x18.secureboost.service.Job\x1a\x1a.secureboost.service.Event0\x01\x12\x44\n\x0e\x43\x61ncelTraining\x12\x18.secureboost.service.Job\x1a\x18.secureboost.service.Jobb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#secureboost/transport/service.proto\x12\x13secureboost.service\"\x13\n\x11ListModelsRequest\"\xba\x01\n\x06Models\x12\x31\n\x06models\x18\x01 \x03(\x0b\x32!.secureboost.service.Models.Model\x1a}\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x0f\n\x07\x63urrent\x18\x03 \x01(\x08\x12\x0f\n\x07\x63reated\x18\x04 \x01(\t\x12\x12\n\nid_columns\x18\x05 \x03(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x06 \x03(\t\x12\r\n\x05peers\x18\x07 \x03(\t\"\x9b\x02\n\x0cScoreRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x03(\t\x12\x41\n\x08\x66\x65\x61tures\x18\x03 \x03(\x0b\x32/.secureboost.service.ScoreRequest.FeaturesEntry\x12\x14\n\x07reasons\x18\x04 \x01(\rH\x00\x88\x01\x01\x1a\x31\n\x05Value\x12\x10\n\x06number\x18\x01 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x42\x06\n\x04kind\x1aX\n\rFeaturesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x36\n\x05value\x18\x02 \x01(\x0b\x32\'.secureboost.service.ScoreRequest.Value:\x02\x38\x01\x42\n\n\x08_reasons\"\xef\x02\n\nScoreReply\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\r\n\x05score\x18\x03 \x01(\x01\x12\x17\n\x0fpredicted_class\x18\x04 \x01(\t\x12I\n\rprobabilities\x18\x05 \x03(\x0b\x32\x32.secureboost.service.ScoreReply.ProbabilitiesEntry\x12\x0f\n\x07reasons\x18\x06 \x03(\t\x12O\n\x11table_age_seconds\x18\x07 \x03(\x0b\x32\x34.secureboost.service.ScoreReply.TableAgeSecondsEntry\x1a\x34\n\x12ProbabilitiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x36\n\x14TableAgeSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x9e\x01\n\x06Upload\x12/\n\x07predict\x18\x01 \x01(\x0b\x32\x1c.secureboost.service.PredictH\x00\x12+\n\x05train\x18\x02 \x01(\x0b\x32\x1a.secureboost.service.TrainH\x00\x12\x0f\n\x05table\x18\x03 \x01(\tH\x00\x12\x0e\n\x04\x64\x61ta\x18\x04 \x01(\x0cH\x00\x12\r\n\x03\x65nd\x18\x05 \x01(\x08H\x00\x42\x06\n\x04\x62ody\"z\n\x07Predict\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05peers\x18\x02 \x03(\t\x12\x12\n\nid_columns\x18\x03 \x03(\t\x12\x10\n\x08\x65ncoding\x18\x04 \x01(\t\x12\x0e\n\x06suffix\x18\x05 \x01(\t\x12\x1b\n\x13\x61\x63\x63\x65pt_broken_input\x18\x06 \x01(\x08\"F\n\x08\x44ownload\x12\x11\n\x07message\x18\x01 \x01(\tH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x12\x0f\n\x05model\x18\x03 \x01(\tH\x00\x42\x06\n\x04\x62ody\"\xe5\x01\n\x05Train\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05peers\x18\x02 \x03(\t\x12\x12\n\nid_columns\x18\x03 \x03(\t\x12\x10\n\x08\x65ncoding\x18\x04 \x01(\t\x12\r\n\x05label\x18\x05 \x01(\t\x12\x0f\n\x07options\x18\x06 \x01(\t\x12\x0e\n\x06weight\x18\x07 \x01(\t\x12\x13\n\x0b\x62\x61se_margin\x18\x08 \x03(\t\x12\x13\n\x0btime_column\x18\t \x01(\t\x12\x17\n\x0fvalidation_from\x18\n \x01(\t\x12\x15\n\rcontinue_from\x18\x0b \x01(\t\x12\x0e\n\x06resume\x18\x0c \x01(\x08\"\x11\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\"\xfd\x01\n\x05\x45vent\x12\x11\n\x07message\x18\x01 \x01(\tH\x00\x12\x31\n\x05round\x18\x02 \x01(\x0b\x32 .secureboost.service.Event.RoundH\x00\x12\x0f\n\x05model\x18\x03 \x01(\tH\x00\x1a\x94\x01\n\x05Round\x12\x0c\n\x04\x64one\x18\x01 \x01(\r\x12\r\n\x05total\x18\x02 \x01(\r\x12>\n\x07metrics\x18\x03 \x03(\x0b\x32-.secureboost.service.Event.Round.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x06\n\x04\x62ody2\xd2\x03\n\x0b\x41\x63tiveParty\x12Q\n\nListModels\x12&.secureboost.service.ListModelsRequest\x1a\x1b.secureboost.service.Models\x12K\n\x05Score\x12!.secureboost.service.ScoreRequest\x1a\x1f.secureboost.service.ScoreReply\x12I\n\x07Predict\x12\x1b.secureboost.service.Upload\x1a\x1d.secureboost.service.Download(\x01\x30\x01\x12H\n\rStartTraining\x12\x1b.secureboost.service.Upload\x1a\x18.secureboost.service.Job(\x01\x12H\n\x0e\x46ollowTraining\x12\x18.secureboost.service.Job\x1a\x1a.secureboost.service.Event0\x01\x12\x44\n\x0e\x43\x61ncelTraining\x12\x18.secureboost.service.Job\x1a\x18.secureboost.service.Jobb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,33 +46,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELS_MODEL']._serialized_start=143
   _globals['_MODELS_MODEL']._serialized_end=268
   _globals['_SCOREREQUEST']._serialized_start=271
-  _globals['_SCOREREQUEST']._serialized_end=537
-  _globals['_SCOREREQUEST_VALUE']._serialized_start=398
-  _globals['_SCOREREQUEST_VALUE']._serialized_end=447
-  _globals['_SCOREREQUEST_FEATURESENTRY']._serialized_start=449
-  _globals['_SCOREREQUEST_FEATURESENTRY']._serialized_end=537
-  _globals['_SCOREREPLY']._serialized_start=540
-  _globals['_SCOREREPLY']._serialized_end=907
-  _globals['_SCOREREPLY_PROBABILITIESENTRY']._serialized_start=799
-  _globals['_SCOREREPLY_PROBABILITIESENTRY']._serialized_end=851
-  _globals['_SCOREREPLY_TABLEAGESECONDSENTRY']._serialized_start=853
-  _globals['_SCOREREPLY_TABLEAGESECONDSENTRY']._serialized_end=907
-  _globals['_UPLOAD']._serialized_start=910
-  _globals['_UPLOAD']._serialized_end=1068
-  _globals['_PREDICT']._serialized_start=1070
-  _globals['_PREDICT']._serialized_end=1192
-  _globals['_DOWNLOAD']._serialized_start=1194
-  _globals['_DOWNLOAD']._serialized_end=1264
-  _globals['_TRAIN']._serialized_start=1267
-  _globals['_TRAIN']._serialized_end=1496
-  _globals['_JOB']._serialized_start=1498
-  _globals['_JOB']._serialized_end=1515
-  _globals['_EVENT']._serialized_start=1518
-  _globals['_EVENT']._serialized_end=1771
-  _globals['_EVENT_ROUND']._serialized_start=1615
-  _globals['_EVENT_ROUND']._serialized_end=1763
-  _globals['_EVENT_ROUND_METRICSENTRY']._serialized_start=1717
-  _globals['_EVENT_ROUND_METRICSENTRY']._serialized_end=1763
-  _globals['_ACTIVEPARTY']._serialized_start=1774
-  _globals['_ACTIVEPARTY']._serialized_end=2240
+  _globals['_SCOREREQUEST']._serialized_end=554
+  _globals['_SCOREREQUEST_VALUE']._serialized_start=403
+  _globals['_SCOREREQUEST_VALUE']._serialized_end=452
+  _globals['_SCOREREQUEST_FEATURESENTRY']._serialized_start=454
+  _globals['_SCOREREQUEST_FEATURESENTRY']._serialized_end=542
+  _globals['_SCOREREPLY']._serialized_start=557
+  _globals['_SCOREREPLY']._serialized_end=924
+  _globals['_SCOREREPLY_PROBABILITIESENTRY']._serialized_start=816
+  _globals['_SCOREREPLY_PROBABILITIESENTRY']._serialized_end=868
+  _globals['_SCOREREPLY_TABLEAGESECONDSENTRY']._serialized_start=870
+  _globals['_SCOREREPLY_TABLEAGESECONDSENTRY']._serialized_end=924
+  _globals['_UPLOAD']._serialized_start=927
+  _globals['_UPLOAD']._serialized_end=1085
+  _globals['_PREDICT']._serialized_start=1087
+  _globals['_PREDICT']._serialized_end=1209
+  _globals['_DOWNLOAD']._serialized_start=1211
+  _globals['_DOWNLOAD']._serialized_end=1281
+  _globals['_TRAIN']._serialized_start=1284
+  _globals['_TRAIN']._serialized_end=1513
+  _globals['_JOB']._serialized_start=1515
+  _globals['_JOB']._serialized_end=1532
+  _globals['_EVENT']._serialized_start=1535
+  _globals['_EVENT']._serialized_end=1788
+  _globals['_EVENT_ROUND']._serialized_start=1632
+  _globals['_EVENT_ROUND']._serialized_end=1780
+  _globals['_EVENT_ROUND_METRICSENTRY']._serialized_start=1734
+  _globals['_EVENT_ROUND_METRICSENTRY']._serialized_end=1780
+  _globals['_ACTIVEPARTY']._serialized_start=1791
+  _globals['_ACTIVEPARTY']._serialized_end=2257
 # @@protoc_insertion_point(module_scope)

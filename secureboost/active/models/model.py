@@ -155,14 +155,6 @@ class Model:
         """What each output predicts: a class, the positive one of two, or the label."""
         return self.part.class_names[-self.forest.outputs :] or [self.part.label]
 
-    @property
-    def reasons(self) -> list[str]:
-        """For each feature, the text that its owner published, or its name."""
-        published = [""] * len(self.lookup.features) + [
-            text for peer in self.part.peers for text in peer.reasons
-        ]
-        return [text or feature.name for text, feature in zip(published, self.forest.features, strict=True)]
-
 
 def _fields_of(instance: object) -> dict[str, Any]:
     return {name: value for name, value in vars(instance).items() if not name.startswith("_")}

@@ -16,6 +16,8 @@ from secureboost.active.examples import complete_numbers
 from secureboost.active.models.model import Model
 from secureboost.active.observer import Observer
 from secureboost.active.scoring.checks import column_faults, match_faults, refuse_unless_accepted
+from secureboost.active.scoring.sealed_scores import Scored, SealedScores, Wanted
+from secureboost.active.scoring.wording import Wording
 from secureboost.arrays import Bools, Float64s, Int64s, UInt16s
 from secureboost.boosting.baseline import Rate
 from secureboost.boosting.binning import stability_index
@@ -34,9 +36,8 @@ from secureboost.protocol.messages import for_each
 from secureboost.protocol.modes import Mode, mode_named
 from secureboost.protocol.routing import PeerRouter
 from secureboost.protocol.scoring import age_seconds, ask_drift
-from secureboost.protocol.sealed import seal, shuffled_rows, tell_all
+from secureboost.protocol.sealed import seal, shuffled_rows
 from secureboost.sealed.forest import SealedForest
-from secureboost.sealed.predictor import SealedPredictor
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
@@ -49,6 +50,7 @@ class Prediction:
     drift: each feature's population stability index, or NaN if its owner holds too few of the rows.
     held: under a left join, whether each peer holds the row; otherwise empty.
     table_ages: the seconds since each peer's table was written.
+    reasons: for a sealed model that opens no contributions, (rows, count) in `wording.reasons`, or -1.
     """
 
     model: Model
@@ -60,6 +62,8 @@ class Prediction:
     align_seconds: float = 0
     predict_seconds: float = 0
     bytes_on_wire: int = 0
+    wording: Wording | None = None
+    reasons: Int64s | None = None
 
     @property
     def values(self) -> Float64s:
@@ -133,11 +137,13 @@ class Batch:
             )
         return mode
 
-    def predict(self, *, contributions: bool = False, drift: bool = False) -> Prediction:
+    def predict(
+        self, *, contributions: bool = False, drift: bool = False, reasons: int = 0, code: int | None = None
+    ) -> Prediction:
+        """If a grant withholds a sealed model's contributions, so many `reasons` for class `code` come."""
+        wanted = Wanted(contributions, reasons, code)
         model, table = self.model, self.table
         check_prediction_options(self.options)
-        if contributions:
-            model.clear_forest("explaining its scores")
         model.check_join(self.options.join or model.join)
         batch = replace(
             self, peers=peers_of(model, self.peers), base_margin=_base_margin(model, table, self.base_margin)
@@ -146,7 +152,7 @@ class Batch:
         bin_rows(table, np.empty(0, np.int64), model.lookup)
         retries = RetryPolicy(self.options.retry_seconds, self.observer)
         try:
-            prediction = retries.run(lambda: _attempt(batch, retries, contributions, drift))
+            prediction = retries.run(lambda: _attempt(batch, retries, wanted, drift))
         except RefusedError as error:
             raise RefusedError(f"Cannot predict with {model}: {error}") from None
         if unscored := table.rows - len(prediction.scored_rows):
@@ -158,7 +164,7 @@ class Batch:
         return prediction
 
 
-def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: bool) -> Prediction:
+def _attempt(batch: Batch, retries: RetryPolicy, wanted: Wanted, drift: bool) -> Prediction:
     model, table, started = batch.model, batch.table, time.perf_counter()
     mode = batch.mode
     join = batch.options.join or model.join
@@ -181,11 +187,12 @@ def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: boo
         held = _held(batch, alignment)
         _check_baseline(batch, local.binned, held)
         base = None if batch.base_margin is None else batch.base_margin[rows]
+        wording = Wording.fetch(model, links) if wanted.contributions else None
         if isinstance(model.forest, SealedForest):
-            margins, credits = _sealed_margins(model.forest, local, links, alignment, base), None
+            margins, credits, reasons = _sealed_scores(batch, local, links, alignment, base, wanted, wording)
         else:
-            margins, credits = _routed_margins(
-                model.forest, mode, local, links, alignment, base, contributions
+            margins, credits, reasons = _routed_scores(
+                model.forest, mode, local, links, alignment, base, wanted.contributions
             )
         indexes = _drift(model, local, links, alignment) if drift else None
     return Prediction(
@@ -201,10 +208,12 @@ def _attempt(batch: Batch, retries: RetryPolicy, contributions: bool, drift: boo
         aligned - started,
         time.perf_counter() - aligned,
         connection.bytes_on_wire,
+        wording,
+        None if reasons is None else np.nan_to_num(_by_table_row(reasons, rows, table), nan=-1).astype(int),
     )
 
 
-def _routed_margins(
+def _routed_scores(
     forest: Forest,
     mode: Mode,
     local: LocalFeatures,
@@ -212,29 +221,37 @@ def _routed_margins(
     alignment: Alignment,
     base: Float64s | None,
     contributions: bool,
-) -> tuple[Float64s, Float64s | None]:
+) -> Scored:
     peers = for_each(
         links,
         lambda peer: PeerRouter(links[peer], mode, alignment.present[peer], forest.missing_left(peer + 1)),
     )
     if contributions:
-        return explain(forest, [local, *peers], len(alignment.rows), base)
-    return predict_margins(forest, [local, *peers], len(alignment.rows), base), None
+        return Scored(*explain(forest, [local, *peers], len(alignment.rows), base))
+    return Scored(predict_margins(forest, [local, *peers], len(alignment.rows), base))
 
 
-def _sealed_margins(
-    forest: SealedForest,
+def _sealed_scores(
+    batch: Batch,
     local: LocalFeatures,
     links: Sequence[Link],
     alignment: Alignment,
     base: Float64s | None,
-) -> Float64s:
+    wanted: Wanted,
+    wording: Wording | None,
+) -> Scored:
     order = shuffled_rows(alignment)
-    predictor = SealedPredictor(seal(links, alignment, order), forest.trees, forest.outputs)
-    tell_all(links, wire.Infer())
-    sums = predictor.predict([LocalFeatures(0, local.table, local.binned[:, order], threads=1)], len(order))
-    assert sums is not None
-    return (forest.base_margin if base is None else base) + forest.tree_scale * sums[np.argsort(order)]
+    scores = SealedScores(batch.model, links, seal(links, alignment, order))
+    if wording and (wanted.reasons or not wording.withholding):
+        scores.arrange(wording, batch.options.join or batch.model.join)
+    held = [np.isin(order, order if rows is None else rows) for rows in (None, *alignment.present)]
+    margins, credits, reasons = scores.score(
+        local.binned[:, order], None if base is None else base[order], np.array(held).T, wanted
+    )
+    back = np.argsort(order)
+    return Scored(
+        margins[back], None if credits is None else credits[back], None if reasons is None else reasons[back]
+    )
 
 
 def _held(batch: Batch, alignment: Alignment) -> dict[str, Bools]:
@@ -279,7 +296,7 @@ def _drift(model: Model, local: LocalFeatures, links: Sequence[Link], alignment:
     return [*map(stability_index, model.lookup.features, local.binned), *chain(*for_each(links, of_peer))]
 
 
-def _by_table_row(values: Float64s, rows: Int64s, table: Table) -> Float64s:
+def _by_table_row(values: Float64s | Int64s, rows: Int64s, table: Table) -> Float64s:
     spread = np.full((table.rows, *values.shape[1:]), np.nan)
     spread[rows] = values
     return spread

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Generic, NamedTuple
 
-from secureboost.active.connection import Connection
+from secureboost.active.connection import Connection, feature_name
 from secureboost.active.models.model import PeerEntry
 from secureboost.active.models.store import ModelStore
 from secureboost.active.training.job import Job
 from secureboost.active.training.proposal import Proposal
-from secureboost.active.training.selection import feature_name
 from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.booster import Grown, Progress, start
 from secureboost.boosting.forest import Forest

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from secureboost.active.connection import PeerData, RetryPolicy, connect
+from secureboost.active.connection import PeerData, RetryPolicy, connect, feature_name
 from secureboost.active.examples import Examples
 from secureboost.active.models.store import ModelStore
 from secureboost.active.observer import Observer
 from secureboost.active.training.clear_run import ClearRun
 from secureboost.active.training.job import make_job
 from secureboost.active.training.run import Run
-from secureboost.active.training.selection import feature_name
 from secureboost.active.training.trainer import open_run
 from secureboost.arrays import Int64s
 from secureboost.boosting.grower import PooledFeatures

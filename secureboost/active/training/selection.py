@@ -2,14 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from secureboost.active.connection import feature_name
 from secureboost.active.examples import Examples
 from secureboost.errors import InputError
 from secureboost.options import TrainingOptions
 from secureboost.protocol.binned_rows import default_features
-
-
-def feature_name(peer: str, alias: str) -> str:
-    return f"{peer}.{alias}"
 
 
 def select_features(

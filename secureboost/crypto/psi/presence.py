@@ -19,8 +19,8 @@ from secureboost.crypto.symmetric import BLOCK_BYTES
 class PresenceSender:
     """A passive party's end. All parties must be asked about the same ids in the same order."""
 
-    def __init__(self, channel: Channel, peer_count: int) -> None:
-        self._shares = ZeroShares(channel, peer_count)
+    def __init__(self, channel: Channel, peer_count: int, seed: bytes = b"") -> None:
+        self._shares = ZeroShares(channel, peer_count, seed)
         self._asked = 0
 
     def answer(self, digests: UInt64s, held: Bools) -> bytes:
