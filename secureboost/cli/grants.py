@@ -36,7 +36,7 @@ def share_command(
         Option(
             "--for",
             metavar="PURPOSE",
-            help="train, predict or explain; may be repeated. Default: the first two. Alone, explain is added.",
+            help="train, predict or explain; may be repeated. Default: the first two.",
         ),
     ] = None,
     until: Annotated[

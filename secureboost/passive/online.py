@@ -44,7 +44,7 @@ class OnlineScoring:
         conversation.requests.next()
         self._table = LiveTable(conversation.catalog, permit.name, model.lookup)
         self._ids = IdServer(conversation.link, align.peers, conversation.seed, model.lookup, self._find)
-        self._routes = conversation.routing_server(MODES["blind"])
+        self._routes = None if mode.sealed else conversation.routing_server(mode)
         self._counter = _IDS.labels(permit.caller.name, permit.name)
         self._asked = self._matched = 0
         self._logged = time.monotonic() - _LOG_SECONDS
@@ -55,7 +55,10 @@ class OnlineScoring:
             wire.Narrow: self._ids.narrow,
             wire.AskWording: self._model.tell_wording,
         }
-        handlers |= self._sealed_handlers() if self._model.part.sealed else {wire.Route: self._route}
+        if routes := self._routes:
+            handlers[wire.Route] = lambda request: routes.answer(request, self._model.lookup, self._ids.binned)
+        else:
+            handlers |= self._sealed_handlers()
         try:
             self._conversation.requests.answer(handlers, self._model.check)
         finally:
@@ -84,8 +87,9 @@ class OnlineScoring:
         if ids := len(digests):
             # By ids asked, not held: what is left of a quota is no secret from the caller.
             conversation.charge(Cost(ids=ids, routed_rows=ids * model.groups))
-            self._routes.prepaid_rows = ids * model.groups
-            if model.part.sealed:
+            if self._routes:
+                self._routes.prepaid_rows = ids * model.groups
+            else:
                 spent[held] = ~conversation.may_score(model.part, digests[held, 0])
         self._counter.inc(ids)
         self._asked += ids
@@ -93,9 +97,6 @@ class OnlineScoring:
         if time.monotonic() - self._logged >= _LOG_SECONDS:
             self._log()
         return Found(held, binned, spent, self._table.time(), model.is_reworded())
-
-    def _route(self, request: wire.Route) -> None:
-        self._routes.answer(request, self._model.lookup, self._ids.binned)
 
     def _log(self) -> None:
         if self._asked:

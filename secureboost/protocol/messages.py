@@ -52,7 +52,7 @@ ORDER: dict[str, dict[type, str]] = {
     },
     "sealed: predicting": {wire.Arrange: "sealed: predicting", wire.Infer: "sealed: predicted"},
     "sealed: predicted": {wire.MeasureDrift: "ended"},
-    "predict: routing": dict.fromkeys([wire.Route, wire.MeasureDrift], "predict: routing"),
+    "predict: routing": dict.fromkeys([wire.Route, wire.AskWording, wire.MeasureDrift], "predict: routing"),
     "score: accepted": {wire.Done: "score: open"},
     "score: open": dict.fromkeys(
         [wire.Ask, wire.Narrow, wire.AskWording, wire.Route, wire.Arrange, wire.Infer], "score: open"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from secureboost import Federation, SecureBoostClassifier
+from secureboost import Party, SecureBoostClassifier
 from secureboost.active.connection import connect
 from secureboost.active.models.store import ModelStore
 from secureboost.active.scoring.online import Session, make_query
@@ -54,7 +54,7 @@ def trained(tmp_path_factory):
         train(office, "inner", FRAMES[0])
         train(office, "left", FRAMES[0], "--join=left")
         train(office, "classes", classes, "--n-estimators=2", peers=["telco"])
-        train(office, "card", FRAMES[0], "--ensemble=additive", "--max-depth=2", "--n-estimators=1")
+        train(office, "card", FRAMES[0], "--ensemble=additive", "--max-depth=2", "--n-estimators=8")
         yield office
 
 
@@ -67,7 +67,7 @@ def office(trained):
 def explain(office, model, *options):
     out = office.root / "explained.csv"
     said = cli("explain", office.bank, office.write("asked", ASKED), "--model", model, "--out", out, *options)
-    return pd.read_csv(out, dtype={"id": str}, float_precision="round_trip"), said.stderr
+    return pd.read_csv(out, dtype={"id": str}), said.stderr
 
 
 def reasons_in(frame):
@@ -123,7 +123,7 @@ def test_by_default_a_peer_is_one_reason_and_online_equals_the_batch(office, mod
     assert all(names.shape[1] <= 4 and 0 <= names.min() <= names.max() <= 7 for names in seen["reasons"])
 
     office.predict(ASKED, model)
-    batch = pd.read_csv(office.root / "predictions.csv", float_precision="round_trip")
+    batch = pd.read_csv(office.root / "predictions.csv")
     scores = batch.filter(regex="^probability_" if model == "classes" else "^prediction").max(axis=1)
     assert found[batch.columns[1:]].equals(batch.iloc[:, 1:])
     assert scores.head(14).isna().any() == (model != "left")
@@ -183,7 +183,7 @@ def test_texts_and_names_published_after_training_take_effect_at_once(office, mo
 
 
 def test_python_gives_reasons_and_names_the_remedy_for_contributions(office):
-    federation = Federation(office.bank, peers=["telco:d", "shop:d"], id="id")
+    federation = Party.open(office.bank).federation(["telco:d", "shop:d"], id="id")
     found = SecureBoostClassifier.load(federation, "left").explain(ASKED.drop(columns="y"))
     assert found.reasons(2) == expected_reasons(explain(office, "clear-left")[0], by_party, 2)
     with pytest.raises(RefusedError, match="share --for explain"):

@@ -72,7 +72,7 @@ def _curve_scale(model: Model, scale: ScoreScale) -> CurveScale:
 def _open_curves(
     folder: PartyFolder, model: Model, peers: Sequence[PeerData], party: int
 ) -> tuple[list[Float64s], Float64s | None]:
-    """(bins, outputs) for each of that party's features. The active party's come with the model's constant."""
+    """(bins, outputs) for each of that party's features. With its own the active party gets the constant."""
     forest = model.forest
     assert isinstance(forest, SealedForest)
     if mixes_parties(forest.trees) or mixes_features(forest.trees, model.lookup):

@@ -98,7 +98,6 @@ class Session:
             self._sealed = SealedScores(model, self._links, connect_active(self._links))
             self._reword()
         else:
-            self._reword()
             self._start_routing(forest)
         self.ping()
         for link in self._links:
@@ -116,6 +115,7 @@ class Session:
         self._routers = for_each(
             links, lambda peer: PeerRouter(links[peer], MODES["blind"], None, forest.missing_left(peer + 1))
         )
+        self._reword()
         record: dict[str, object] = {feature.name: None for feature in part.lookup.features}
         record |= dict.fromkeys(part.base_margin_columns or (), 0.0)
         self._predict(

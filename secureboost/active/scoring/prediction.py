@@ -187,13 +187,15 @@ def _attempt(batch: Batch, retries: RetryPolicy, wanted: Wanted, drift: bool) ->
         held = _held(batch, alignment)
         _check_baseline(batch, local.binned, held)
         base = None if batch.base_margin is None else batch.base_margin[rows]
-        wording = Wording.fetch(model, links) if wanted.contributions else None
+        fetch_wording = partial(Wording.fetch, model, links) if wanted.contributions else lambda: None
         if isinstance(model.forest, SealedForest):
+            wording = fetch_wording()
             margins, credits, reasons = _sealed_scores(batch, local, links, alignment, base, wanted, wording)
         else:
             margins, credits, reasons = _routed_scores(
                 model.forest, mode, local, links, alignment, base, wanted.contributions
             )
+            wording = fetch_wording()
         indexes = _drift(model, local, links, alignment) if drift else None
     return Prediction(
         model,
