@@ -63,14 +63,17 @@ def column_use(folder: PartyFolder, peer: str, model: str) -> list[ColumnUse]:
     ]
 
 
-def hand_over(folder: PartyFolder, peer: str, model: str, out: Path) -> None:
-    """Write column names, bin edges, categories and records. The rows in each bin stay behind."""
+def hand_over(folder: PartyFolder, peer: str, model: str, out: Path) -> HandedPart:
+    """Write column names, bin edges, categories, records and secret shares. Each bin's count stays behind."""
     part = _one_part(folder, peer, model)
     features = [replace(feature, counts=(0,) * feature.bins) for feature in part.lookup.features]
     lookup = part.lookup.model_copy(update={"features": features})
     check_output(out, record_kind("a part that was handed over", HandedPart))
-    write_output(out, encode_record(HandedPart(run=part.run, snapshot=part.snapshot, lookup=lookup)))
+    trees = part.sealed.trees if part.sealed else None
+    handed = HandedPart(run=part.run, snapshot=part.snapshot, lookup=lookup, trees=trees)
+    write_output(out, encode_record(handed))
     folder.log("handover", peer=peer, model=part.model, run=part.run)
+    return handed
 
 
 def handed_curves(folder: PartyFolder, file: Path) -> list[CurvePoint]:
@@ -128,9 +131,18 @@ def delete_damaged(folder: PartyFolder, peer: str, model: str) -> list[str]:
 
 def revoke(folder: PartyFolder, peer: str, model: str) -> list[str]:
     """Stop answering for a model. Its parts stay, so taking the runs off the list restores it."""
+    return _list_runs(folder, peer, model, "revoke", "revoked_runs")
+
+
+def approve(folder: PartyFolder, peer: str, model: str) -> list[str]:
+    """Let the versions that a model has now score, although they are narrow."""
+    return _list_runs(folder, peer, model, "approve", "approved_runs")
+
+
+def _list_runs(folder: PartyFolder, peer: str, model: str, event: str, setting: str) -> list[str]:
     runs = [part.run for part in find_parts(folder, peer, model)]
     with folder.editing() as config:
-        revoked = config["peers"][peer].setdefault("revoked_runs", [])
-        revoked.extend([run for run in runs if run not in revoked])
-    folder.log("revoke", peer=peer, runs=runs)
+        listed = config["peers"][peer].setdefault(setting, [])
+        listed.extend([run for run in runs if run not in listed])
+    folder.log(event, peer=peer, runs=runs)
     return runs

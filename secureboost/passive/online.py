@@ -56,7 +56,9 @@ class OnlineScoring:
             wire.AskWording: self._model.tell_wording,
         }
         if routes := self._routes:
-            handlers[wire.Route] = lambda request: routes.answer(request, self._model.lookup, self._ids.binned)
+            handlers[wire.Route] = lambda request: routes.answer(
+                request, self._model.lookup, self._ids.binned
+            )
         else:
             handlers |= self._sealed_handlers()
         try:

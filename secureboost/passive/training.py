@@ -1,7 +1,7 @@
 """The passive party's side of a training run."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from importlib.metadata import version
 
@@ -17,13 +17,15 @@ from secureboost.passive.parts import Draft, PassivePart, SealedTrees, checked_r
 from secureboost.passive.resuming import check_consent
 from secureboost.passive.sealed_training import SealedTraining
 from secureboost.protocol.binned_rows import bin_training_rows
-from secureboost.protocol.histograms import HistogramServer
+from secureboost.protocol.histograms import HistogramServer, SumAllowance
+from secureboost.protocol.lattice_histograms import LatticeHistogramServer
 from secureboost.protocol.routing import apply_update
 from secureboost.protocol.training import (
     check_plan,
     equations_a_row,
     is_screening,
     planned_routed_rows,
+    planned_runs,
     planned_sums,
     read_key,
     tell_features,
@@ -61,17 +63,9 @@ class TrainingRun:
             self._answer_sums(draft, check)
 
     def _answer_sums(self, draft: Draft, check: Callable[[], None]) -> None:
-        conversation, plan, link = self._conversation, self._plan, self._link
+        conversation, plan = self._conversation, self._plan
         part, lookup = draft.part, LookupTable.from_stored(draft.part.lookup)
-        compute, key = conversation.compute, read_key(conversation.requests.next(wire.Begin), plan)
-        cluster = compute.cluster_of(conversation.folder.config.name)
-        aggregator = partial(
-            make_aggregator, compute.engine_name, key, threads=compute.thread_count, scheduler=cluster
-        )
-        sums = HistogramServer(link, plan, lookup, draft.binned, aggregator, self._charge_sums)
-        with closing(sums):
-            reasons = self._permit.current()[1].reasons
-            tell_features(link, lookup, part.aliases, reasons, part.snapshot, implied_bin=sums.implied_bins)
+        with closing(self._histogram_server(draft, lookup, conversation.requests.next(wire.Begin))) as sums:
             routes = conversation.routing_server(self._mode)
 
             def route(request: wire.Route) -> None:
@@ -86,6 +80,29 @@ class TrainingRun:
                 {wire.Sum: sums.answer, wire.Route: route, wire.Commit: commit, wire.Settle: self._settle},
                 check,
             )
+
+    def _histogram_server(
+        self, draft: Draft, lookup: LookupTable, begin: wire.Begin
+    ) -> HistogramServer | LatticeHistogramServer:
+        plan, link, part, compute = self._plan, self._link, draft.part, self._conversation.compute
+        allowance = SumAllowance(plan, draft.binned.shape[1], self._charge_sums)
+        tell = partial(
+            tell_features, link, lookup, part.aliases, self._permit.current()[1].reasons, part.snapshot
+        )
+        if plan.cipher == "lattice":
+            tell(implied_bin=[feature.bins - 1 for feature in lookup.features])
+            return LatticeHistogramServer(link, lookup, draft.binned, compute.thread_count, allowance)
+        key, cluster = read_key(begin, plan), compute.cluster_of(self._conversation.folder.config.name)
+        aggregator = partial(
+            make_aggregator, compute.engine_name, key, threads=compute.thread_count, scheduler=cluster
+        )
+        with ExitStack() as stack:
+            sums = stack.enter_context(
+                closing(HistogramServer(link, plan, lookup, draft.binned, aggregator, allowance))
+            )
+            tell(implied_bin=sums.implied_bins)
+            stack.pop_all()
+        return sums
 
     def _commit(self, part: PassivePart) -> None:
         self._parts.commit(part)
@@ -110,12 +127,12 @@ class TrainingRun:
         self._check_policy(columns)
         snapshot = conversation.catalog.snapshot(self._permit.name)
         # Even if every id matched, would it cost too much? Then no id need be revealed.
-        best = self._cost(max(1, min(plan.align.ids, len(snapshot.digests))))
-        conversation.quotas.reserve(self._permit, Cost(best.disclosure))
+        most = max(1, min(plan.align.ids, len(snapshot.digests)))
+        self._reserve(most, self._cost(most)._replace(routed_rows=0))
         rows = conversation.align(snapshot, plan.align, task="train", **self._facts)
         if len(rows) < limits.MIN_TRAINING_ROWS:
             raise RefusedError("too few ids are in common")
-        conversation.quotas.reserve(self._permit, self._cost(len(rows)))
+        self._reserve(len(rows), self._cost(len(rows)))
         screening = is_screening(plan.model, plan.model_rounds, plan.max_depth)
         lookup, binned = bin_training_rows(
             snapshot.table, rows, columns, lookup, plan.max_bin, plan.additive, screening
@@ -129,9 +146,9 @@ class TrainingRun:
             software_version=version("secureboost"),
             aliases=base.aliases if base else list(plan.aliases),
             lookup=lookup.to_stored(),
-            sealed=base.sealed if base else self._no_trees(),
+            sealed=base.sealed.continued() if base and base.sealed else self._no_trees(),
         )
-        self._parts.save_draft(draft := Draft(part, binned, snapshot.loaded.digests[rows, 0]))
+        self._parts.save_draft(draft := Draft(part, binned, conversation.people))
         return draft
 
     def _no_trees(self) -> SealedTrees | None:
@@ -148,7 +165,7 @@ class TrainingRun:
             raise RefusedError("this run began on another data set")
         self._check_policy([feature.name for feature in draft.part.lookup.features])
         check_consent(self._conversation.catalog, draft)
-        self._conversation.quotas.reserve(self._permit, self._cost(draft.binned.shape[1]))
+        self._reserve(draft.binned.shape[1], self._cost(draft.binned.shape[1])._replace(runs=0))
         self._conversation.accept(self._plan.align, draft.binned.shape[1])
         return draft
 
@@ -160,7 +177,14 @@ class TrainingRun:
 
     def _cost(self, rows: int) -> Cost:
         disclosure = equations_a_row(planned_sums(self._plan), rows)
-        return Cost(disclosure, routed_rows=planned_routed_rows(self._plan, rows))
+        return Cost(
+            disclosure, routed_rows=planned_routed_rows(self._plan, rows), runs=planned_runs(self._plan)
+        )
+
+    def _reserve(self, rows: int, cost: Cost) -> None:
+        if self._mode.sealed:
+            self._permit.check_common_rows(rows)
+        self._conversation.quotas.reserve(self._permit, cost)
 
     def _check_policy(self, columns: list[str]) -> None:
         self._permit.check_use("train", self._mode, columns)

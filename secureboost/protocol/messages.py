@@ -10,8 +10,7 @@ from functools import partial
 from typing import Any
 
 from secureboost import limits
-from secureboost.compute.dask.worker import Result
-from secureboost.compute.threads import concurrently
+from secureboost.compute.threads import Result, concurrently
 from secureboost.errors import ProtocolError
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Expected, HungUpError, Link
@@ -68,6 +67,7 @@ class PeerProtocolError(ProtocolError):
 
 @contextmanager
 def blaming(name: str) -> Iterator[None]:
+    """Put the peer's name in any protocol error raised inside."""
     try:
         yield
     except PeerProtocolError:
@@ -138,3 +138,8 @@ def receive_exactly(link: Link, size: int, what: str) -> bytes:
     if len(data) != size:
         raise ProtocolError(f"{what} do not fit the run")
     return bytes(data)
+
+
+def tell_all(links: Sequence[Link], request: Any) -> None:
+    for link in links:
+        link.tell(request)

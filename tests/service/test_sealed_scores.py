@@ -183,11 +183,22 @@ def test_texts_and_names_published_after_training_take_effect_at_once(office, mo
 
 
 def test_python_gives_reasons_and_names_the_remedy_for_contributions(office):
-    federation = Party.open(office.bank).federation(["telco:d", "shop:d"], id="id")
+    federation = Party.open(office.bank).connect("telco:d", "shop:d", id="id")
     found = SecureBoostClassifier.load(federation, "left").explain(ASKED.drop(columns="y"))
     assert found.reasons(2) == expected_reasons(explain(office, "clear-left")[0], by_party, 2)
     with pytest.raises(RefusedError, match="share --for explain"):
         _ = found.contributions
+
+
+def test_one_person_whose_year_is_spent_holds_up_nobody_else(office):
+    first, second = requests_for(
+        pool(FRAMES)[FRAMES[0].columns].sort_values("id")[lambda f: ~f.id.isin(ASKED.id)].tail(2)
+    )
+    cli("policy", office.root / "shop", "d", "--with=bank", "--set=max_scores_per_person=2")
+    replies = [office.post("left", first) for _ in range(3)]
+    assert [status == 200 for status, _ in replies] == [True, True, False]
+    assert "grant of shop" in str(replies[-1])
+    assert office.post("left", second)[0] == 200
 
 
 @contextlib.contextmanager
