@@ -100,6 +100,10 @@ def test_a_score_by_grpc_is_the_one_by_https(office, known):
     reply = call(office, "Score", api.ScoreRequest(model="risk", id=[request["id"]], features=features))
     fields = {"model": reply.model, "version": reply.version, "score": reply.score, "reasons": reply.reasons}
     assert fields == office.score("risk", request)
+    bare = call(
+        office, "Score", api.ScoreRequest(model="risk", id=[request["id"]], features=features, reasons=0)
+    )
+    assert (bare.score, bare.reasons) == (reply.score, [])
     with failing("unknown_id"):
         call(office, "Score", api.ScoreRequest(model="risk", id=["nobody"], features=features))
 

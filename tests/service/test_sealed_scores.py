@@ -15,7 +15,7 @@ from secureboost.active.scoring.prediction import peers_of
 from secureboost.active.scoring.sealed_scores import SealedScores
 from secureboost.active.scoring.wording import Wording
 from secureboost.crypto.mpc import Arithmetic
-from secureboost.errors import InputError, ProtocolError, RefusedError
+from secureboost.errors import InputError, RefusedError
 from secureboost.party.config import Grant
 from secureboost.party.folder import PartyFolder
 from secureboost.transport import federation_pb2 as wire
@@ -24,7 +24,9 @@ from tests.service.office import Office, requests_for
 
 TERMS = (*OPEN_TERMS, 'modes=["sealed","classic","blind"]')
 FRAMES = make_frames(240, (3, 3, 2), seed=5)
-ASKED = FRAMES[0].head(60)
+# Two whom each peer lacks come first.
+LACKED = [FRAMES[0][~FRAMES[0].id.isin(frame.id)].head(2) for frame in FRAMES[1:]]
+ASKED = pd.concat([*LACKED, FRAMES[0].head(90)]).drop_duplicates("id", ignore_index=True)
 USUAL = ("--for=train", "--for=predict", "--set=reasons={}", "--set=publish_names=false")
 SIZES = ("--n-estimators=3", "--max-depth=3", "--min-child-weight=2", "--retry-seconds=0")
 
@@ -116,7 +118,7 @@ def test_by_default_a_peer_is_one_reason_and_online_equals_the_batch(office, mod
     expected = expected_reasons(clear, by_party)
     assert reasons_in(found) == expected
     assert any("telco" in row for row in expected)
-    assert any("No record at shop" in row for row in expected) == (model == "left")
+    assert ("No record at" in str(expected)) == (model == "left")
     assert found.filter(regex="contribution|bias").empty
     assert "share --for explain" in said
     assert set(seen) == {"scores", "reasons"}
@@ -126,8 +128,8 @@ def test_by_default_a_peer_is_one_reason_and_online_equals_the_batch(office, mod
     batch = pd.read_csv(office.root / "predictions.csv")
     scores = batch.filter(regex="^probability_" if model == "classes" else "^prediction").max(axis=1)
     assert found[batch.columns[1:]].equals(batch.iloc[:, 1:])
-    assert scores.head(14).isna().any() == (model != "left")
-    for request, score, reasons in zip(requests_for(ASKED.head(14)), scores, expected, strict=False):
+    assert scores.head(8).isna().any() == (model != "left")
+    for request, score, reasons in zip(requests_for(ASKED.head(8)), scores, expected, strict=False):
         for count in 0, 9:
             status, reply = office.post(model, request | {"reasons": count})
             if np.isnan(score):
@@ -163,7 +165,7 @@ def test_contributions_need_the_purpose_at_every_peer(office):
 def test_texts_and_names_published_after_training_take_effect_at_once(office, model):
     known = pool(FRAMES).id
     rows, clear = ASKED.id.isin(known), explain(office, "clear-inner")[0]
-    requests = requests_for(ASKED[rows].head(10))
+    requests = requests_for(ASKED[rows].head(5))
     office.score(model, requests[0])
     texts = (
         ["--reason=p1c0=Usage", "--reason=p1c2=Usage"],
@@ -179,7 +181,7 @@ def test_texts_and_names_published_after_training_take_effect_at_once(office, mo
     assert any("Usage" in row for row in expected)
     assert reasons_in(explain(office, model)[0]) == expected
     online = [office.score(model, request)["reasons"] for request in requests]
-    assert online == [expected[row] for row in np.flatnonzero(rows)[:10]]
+    assert online == [expected[row] for row in np.flatnonzero(rows)[:5]]
 
 
 def test_python_gives_reasons_and_names_the_remedy_for_contributions(office):
@@ -227,17 +229,17 @@ def test_a_peer_holds_its_own_grant_whatever_the_caller_asks(office):
 
     with (
         mock.patch.object(SealedScores, "arrange", arrange_by_column),
-        pytest.raises(ProtocolError, match="groups"),
+        pytest.raises(RefusedError, match="groups"),
     ):
         explain(office, "classes")
     with online(office, "classes") as (session, links, query):
         session.score([query])
         links[0].tell(wire.Infer())
-        with pytest.raises(ProtocolError, match="without new ids"):
+        with pytest.raises(RefusedError, match="without new ids"):
             links[0].receive()
     with online(office, "classes") as (session, _, query), mock.patch.object(session, "_reword"):
         grant(office, ["--reason=p1c0=Usage"])
-        with pytest.raises(ProtocolError, match="present wording"):
+        with pytest.raises(RefusedError, match="present wording"):
             session.score([query])
 
 

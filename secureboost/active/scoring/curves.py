@@ -19,7 +19,7 @@ from secureboost.options import ScoreScale
 from secureboost.party.folder import PartyFolder
 from secureboost.party.outputs import check_output, record_kind
 from secureboost.protocol.handover import CurvePoint, CurveScale, HandedCurves, curve_points
-from secureboost.protocol.sealed import tell_all
+from secureboost.protocol.messages import tell_all
 from secureboost.sealed.explanation import mixes_features, mixes_parties
 from secureboost.sealed.forest import SealedForest
 from secureboost.storage import encode_record, write_output

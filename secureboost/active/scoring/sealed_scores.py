@@ -13,7 +13,7 @@ from secureboost.boosting.local import LocalFeatures
 from secureboost.boosting.metrics import chosen_classes
 from secureboost.crypto.mpc import ACTIVE, Arithmetic
 from secureboost.protocol.explaining import SealedOutputs, groups_of
-from secureboost.protocol.sealed import tell_all
+from secureboost.protocol.messages import tell_all
 from secureboost.sealed.forest import SealedForest
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
