@@ -40,11 +40,13 @@ def ask_drift(link: Link, features: int) -> list[float]:
     return indexes
 
 
-def tell_drift(link: Link, lookup: LookupTable, binned: UInt16s) -> None:
-    link.tell(wire.Drift(indexes=map(stability_index, lookup.features, binned)))
+def tell_drift(link: Link, lookup: LookupTable, binned: UInt16s, *, coarse: bool) -> None:
+    """An exact index can give away every bin's count, and two of them the bins of the rows that differ."""
+    indexes = map(stability_index, lookup.features, binned)
+    link.tell(wire.Drift(indexes=[round(index, 2) for index in indexes] if coarse else indexes))
 
 
-class Aligned(NamedTuple):
+class Holders(NamedTuple):
     """Each is (ids, peers). Under an inner join, an id is held by all or by none.
 
     `spent` marks a person whose yearly scores are used up at that peer.
@@ -68,7 +70,7 @@ class IdClient:
             for together in [links] if self._inner else [[link] for link in links]:
                 introduce(together)
 
-    def align(self, digests: UInt64s) -> Aligned:
+    def align(self, digests: UInt64s) -> Holders:
         for link in self._links:
             link.tell(wire.Ask(digests=digests.tobytes()))
         ids, marks, self.reworded = len(digests), [], False
@@ -83,7 +85,7 @@ class IdClient:
             self.reworded |= reworded
         for peer, own in enumerate(marks):
             held[:, peer] = held_by_all(marks if self._inner else [own], ids)
-        return Aligned(held, spent)
+        return Holders(held, spent)
 
     def narrow(self, kept: Bools) -> None:
         """`kept` is (ids, peers): the rows that each peer goes on with."""

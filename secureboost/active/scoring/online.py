@@ -29,7 +29,7 @@ from secureboost.protocol.binned_rows import bin_record
 from secureboost.protocol.messages import for_each
 from secureboost.protocol.modes import MODES
 from secureboost.protocol.routing import PeerRouter
-from secureboost.protocol.scoring import Aligned, IdClient
+from secureboost.protocol.scoring import Holders, IdClient
 from secureboost.sealed.forest import SealedForest
 from secureboost.transport import federation_pb2 as wire
 
@@ -139,11 +139,11 @@ class Session:
             for row in range(len(queries))
         ]
 
-    def _align(self, digests: UInt64s) -> Aligned:
-        aligned = self._ids.align(digests)
+    def _align(self, digests: UInt64s) -> Holders:
+        holders = self._ids.align(digests)
         if self._ids.reworded:
             self._reword()
-        return aligned
+        return holders
 
     def _refusal(self, spent: Bools) -> RefusedError:
         peers = " and ".join(link.name for link in compress(self._links, spent))
