@@ -5,7 +5,6 @@ The active party can join groups that have one text, and can never split one.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -72,12 +71,9 @@ class SealedOutputs:
     ) -> None:
         self._mpc, self._links, self._party, self._table = mpc, links, party, table
         self._trees, self._outputs = trees, outputs
+        self._plain: SealedPredictor | None = None
         self._explainer: SealedExplainer | None = None
         self._reason_of = np.empty(0, np.int64)
-
-    @cached_property
-    def _predictor(self) -> SealedPredictor:
-        return SealedPredictor(self._mpc, self._trees, self._outputs)
 
     def arrange(self, request: wire.Arrange, groups: Sequence[int]) -> None:
         """`groups` has one for each of this party's features."""
@@ -96,7 +92,7 @@ class SealedOutputs:
         """Only the active party passes `choose`, and only it gets a result."""
         rows = own.binned.shape[1]
         if not (rows and (request.reasons or request.contributions)):
-            sums = self._predictor.predict([own], rows)
+            sums = self._predictor().predict([own], rows)
             return None if sums is None else Opened(sums)
         if (explainer := self._explainer) is None:
             raise ProtocolError("reasons are asked for before they are arranged")
@@ -116,7 +112,7 @@ class SealedOutputs:
         """Compute on a made-up row and open nothing, so that no caller waits for kernels or for OTs."""
         assert self._explainer is not None
         own = self._first_bins(1)
-        self._predictor.totals([own], 1)
+        self._predictor().totals([own], 1)
         self._rank(self._explainer.credits([own], range(1)), limits.OPEN_REASONS, None, None)
 
     def curves(self, request: wire.Curves) -> tuple[Float64s | None, Float64s | None]:
@@ -130,6 +126,11 @@ class SealedOutputs:
         credits = explainer.credits([self._first_bins(len(rows))], rows)
         curves = explainer.open(credits[..., request.owner : request.owner + request.features], "curves")
         return curves, explainer.open_means() if request.owner == ACTIVE else None
+
+    def _predictor(self) -> SealedPredictor:
+        # Making one waits for peers, and before Python 3.12 `cached_property` holds one lock for all objects.
+        self._plain = self._plain or SealedPredictor(self._mpc, self._trees, self._outputs)
+        return self._plain
 
     def _explaining(self, counts: Sequence[int], groups: Sequence[int]) -> SealedExplainer:
         return SealedExplainer(

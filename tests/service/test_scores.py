@@ -122,7 +122,7 @@ def test_the_service_can_ask_about_another_table(office, frames, known):
         ({"features": {}}, "has no column 'p0c0'"),
         ({"features": {"p0c0": "12 kg", "p0c1": 1, "plan": "gold"}}, "not a number"),
         ({"features": {"p0c0": [1]}}, "at features.p0c0"),
-        ({"reasons": 0}, "at reasons"),
+        ({"reasons": -1}, "at reasons"),
         ({"peer": "telco:other"}, "at peer"),
     ],
 )
