@@ -269,7 +269,9 @@ def _sealed_scores(
     wording: Wording | None,
 ) -> Scored:
     order = shuffled_rows(alignment)
-    scores = SealedScores(batch.model, links, seal(links, alignment, order))
+    mpc = seal(links, alignment, order)
+    mpc.observers.append(batch.observer.opened)
+    scores = SealedScores(batch.model, links, mpc)
     if wording and (wanted.reasons or not wording.withholding):
         scores.arrange(wording, batch.options.join or batch.model.join)
     held = [np.isin(order, order if rows is None else rows) for rows in (None, *alignment.present)]
