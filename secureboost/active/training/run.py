@@ -7,12 +7,11 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from secureboost.active.connection import Connection
+from secureboost.active.connection import Connection, feature_name
 from secureboost.active.models.model import PeerEntry
 from secureboost.active.models.store import ModelStore
 from secureboost.active.training.job import Job
 from secureboost.active.training.proposal import Proposal
-from secureboost.active.training.selection import feature_name
 from secureboost.arrays import Bools, Float64s
 from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.booster import Grown, Progress, start
