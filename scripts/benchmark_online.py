@@ -1,7 +1,7 @@
-"""Time online scores over HTTPS: 100 trees of depth 4 and two passive parties, as processes on loopback.
+"""Time online scores over HTTPS: 100 trees of depth 4 and passive parties that are processes on loopback.
 
-One caller gives the latency; then 16 call without pause. Every score is compared with the batch prediction.
-Exits with 1 if a target is missed.
+One caller gives the latency, without reasons and with them; then 16 call without pause. Every score is
+compared with the batch prediction. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -26,9 +26,14 @@ TREES, DEPTH, FEATURES = 100, 4, 10
 TRAINING_ROWS, PEER_ROWS = 2_000, 100_000
 CALLERS, LONE_CALLS = 16, 500
 MEDIAN_MS, SCORES_A_SECOND, GROWTH_MB = 15, 200, 10
+MEDIAN_MS_WITH_REASONS = 30
 COMMAND = [sys.executable, "-m", "secureboost"]
-# Classic mode grows the same trees sooner. Scoring is blind however a model was trained.
-TERMS = ["disclosure_limit=1e9", "max_routed_rows=1_000_000_000_000", 'modes=["blind","classic"]']
+TERMS = [
+    "disclosure_limit=1e9",
+    "max_routed_rows=1_000_000_000_000",
+    "max_scores_per_person=10_000",
+    'modes=["sealed","blind","classic"]',
+]
 
 
 def secureboost(*arguments):
@@ -52,10 +57,10 @@ def serving(folder, *options):
             process.terminate()
 
 
-def write_tables(root):
+def write_tables(root, passive):
     """Each party's columns bear equally on the label, so every level of every tree asks both peers."""
     rng, signal = np.random.default_rng(0), 0
-    for name in *PASSIVE, "bank":
+    for name in *passive, "bank":
         values = rng.normal(size=(TRAINING_ROWS if name == "bank" else PEER_ROWS, FEATURES)).round(3)
         signal += np.sin(2 * values[:TRAINING_ROWS]).sum(axis=1)
         header = ["id", *(f"{name}{column}" for column in range(FEATURES))]
@@ -66,33 +71,42 @@ def write_tables(root):
             csv.writer(file).writerows([header, *rows])
 
 
-def set_up(root, stack):
+def set_up(root, stack, passive, mode):
     """The parties' processes by name, and the scoring URL."""
-    write_tables(root)
+    write_tables(root, passive)
     bank, processes = root / "bank", {}
-    secureboost("init", bank, "--name=bank")
-    for name in PASSIVE:
+    for name in "bank", *passive:
+        secureboost("init", root / name, f"--name={name}")
+    for name in passive:
         folder, terms = root / name, [f"--set={term}" for term in TERMS]
-        secureboost("init", folder, f"--name={name}")
+        for other in set(passive) - {name}:
+            secureboost("trust", folder, root / other / "identity.pem")
+            terms.append(f"--beside={other}")
         secureboost("trust", folder, bank / "identity.pem")
         secureboost("share", folder, "customers", root / f"{name}.csv", "--id=id", "--with=bank", *terms)
         processes[name], address = stack.enter_context(serving(folder))
         secureboost("trust", bank, folder / "identity.pem", f"--address={address}")
-    shape = [f"--n-estimators={TREES}", f"--max-depth={DEPTH}", "--learning-rate=0.1", "--mode=classic"]
-    peers = [f"--peer={name}:customers" for name in PASSIVE]
+    shape = [f"--n-estimators={TREES}", f"--max-depth={DEPTH}", "--learning-rate=0.1", "--max-bin=8"]
+    # Classic mode grows the trees of blind sooner, and its models score in blind.
+    shape.append("--mode=" + mode.replace("blind", "classic"))
+    peers = [f"--peer={name}:customers" for name in passive]
     secureboost("train", bank, root / "bank.csv", "--id=id", "--label=y", "--model=risk", *peers, *shape)
     secureboost("predict", bank, root / "bank.csv", "--model=risk", "--out", root / "batch.csv")
     processes["bank"], _ = stack.enter_context(serving(bank, "--https=127.0.0.1:0", "--model=risk"))
     return processes, processes["bank"].stdout.readline().strip()
 
 
-def read_cases(root):
+def read_cases(root, reasons):
     """Each row's request, and its batch prediction."""
     with (root / "bank.csv").open() as rows, (root / "batch.csv").open() as predictions:
         return [
             (
                 json.dumps(
-                    {"id": row.pop("id"), "features": {k: float(v) for k, v in row.items() if k != "y"}}
+                    {
+                        "id": row.pop("id"),
+                        "features": {k: float(v) for k, v in row.items() if k != "y"},
+                        "reasons": reasons,
+                    }
                 ),
                 float(batch["prediction"]),
             )
@@ -147,29 +161,37 @@ def phase(processes, caller, loads, seconds):
     }
 
 
-def measure(seconds):
+def measure(seconds, passive, mode):
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        processes, url = set_up(root, stack)
+        processes, url = set_up(root, stack, passive, mode)
         caller = url, root / "bank" / "identity.pem", secureboost("callers", root / "bank", "--add=benchmark")
-        cases = read_cases(root)
+        cases = read_cases(root, 4)
         call(*caller, cases[:20], 60)
+        bare = phase(processes, caller, [read_cases(root, 0)[:LONE_CALLS]], 60)
         alone = phase(processes, caller, [cases[:LONE_CALLS]], 60)
         loads = [islice(cycle(cases), first * 100, None) for first in range(CALLERS)]
-        return alone, phase(processes, caller, loads, seconds)
+        return bare, alone, phase(processes, caller, loads, seconds)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=300, help="how long the 16 callers go on")
-    alone, together = measure(parser.parse_args().seconds)
+    parser.add_argument("--peers", type=int, choices=(1, 2), default=2, help="the number of passive parties")
+    parser.add_argument("--mode", choices=("sealed", "blind"), default="sealed")
+    given = parser.parse_args()
+    bare, alone, together = measure(given.seconds, PASSIVE[: given.peers], given.mode)
     growth = max(together["final_mb"][name] - early for name, early in together["early_mb"].items())
     met = {
-        f"median at most {MEDIAN_MS} ms": alone["median_ms"] <= MEDIAN_MS,
+        f"median at most {MEDIAN_MS} ms": bare["median_ms"] <= MEDIAN_MS,
+        f"with reasons, at most {MEDIAN_MS_WITH_REASONS} ms": alone["median_ms"] <= MEDIAN_MS_WITH_REASONS,
         f"at least {SCORES_A_SECOND} scores a second": together["scores_a_second"] >= SCORES_A_SECOND,
-        "no error, and every score as in the batch": not alone["errors"] + together["errors"],
+        "no error, and every score as in the batch": not any(
+            each["errors"] for each in (bare, alone, together)
+        ),
         f"no party grows by {GROWTH_MB} MB": growth < GROWTH_MB,
     }
+    print(f"1 caller, no reasons: {json.dumps(bare)}")
     print(f"1 caller: {json.dumps(alone)}\n{CALLERS} callers: {json.dumps(together)}")
     for target, reached in met.items():
         print("met:   " if reached else "MISSED:", target)

@@ -129,8 +129,8 @@ class Session:
     def score(self, queries: Sequence[Query]) -> list[Answer | RefusedError | None]:
         """None for an id that a peer lacks, under an inner join."""
         held, spent = self._align(np.array([query.digest for query in queries]))
-        known = held.all(axis=1) | (self._model.join == "left")
-        scored = known & ~spent.any(axis=1)
+        known = np.asarray(held.all(axis=1)) | (self._model.join == "left")
+        scored: Bools = known & ~np.asarray(spent.any(axis=1))
         # On shares, a peer computes on the rows that it lacks as well.
         self._ids.narrow(scored[:, None] & (held | self._model.sealed))
         answers = iter(self._predict(list(compress(queries, scored)), held[scored]))

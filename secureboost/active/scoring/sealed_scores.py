@@ -56,7 +56,9 @@ class SealedScores:
                 no_record(peers[party - 1].name) if party else text for (party, _), text in groups.items()
             ]
         numbers = {text: number for number, text in enumerate(wording.reasons)}
-        request = wire.Arrange(groups=[len(set(each)) for each in by_party], reasons=map(numbers.get, texts))
+        request = wire.Arrange(
+            groups=[len(set(each)) for each in by_party], reasons=[numbers[text] for text in texts]
+        )
         tell_all(self._links, request)
         self.outputs.arrange(request, own)
         self._owners, self._may_explain = np.array([party for party, _ in groups]), not wording.withholding
