@@ -14,8 +14,8 @@ from typing import NamedTuple
 from secureboost.boosting.lookup import StoredLookup
 from secureboost.storage import StrictModel
 
-# Chosen with scripts/output_attacks.py. Columns are few only if they are also at most half of those offered.
-FEW_COLUMNS, FEW_TREES = 5, 3
+# Chosen with scripts/output_attacks.py.
+_FEW_COLUMNS, FEW_TREES = 5, 3
 # Narrow models that together make no more cuts than this, for each column offered, tell little.
 _COARSE_CUTS = 3
 
@@ -62,13 +62,17 @@ def fits_series(model: Outline, earlier: Sequence[Outline], offered: int, most: 
     return most > 0 and len(model.cuts.union(*(each.cuts for each in earlier))) <= _COARSE_CUTS * offered
 
 
+def few_columns(offered: int) -> int:
+    return min(_FEW_COLUMNS, offered // 2)
+
+
 def _narrow_name(trees: Sequence[_Tree], offered: int) -> int | None:
     """Models on the same few columns have one name, so retraining makes no series."""
     columns = sorted({column for tree in trees for column in tree.columns})
     # Any model on a party's only column reads that column.
     if not trees or offered == 1:
         return None
-    if len(columns) <= min(FEW_COLUMNS, offered // 2):
+    if len(columns) <= few_columns(offered):
         return _checksum(columns)
     return _checksum(sorted(tree.checksum for tree in trees)) if len(trees) <= FEW_TREES else None
 
