@@ -10,7 +10,7 @@ from secureboost import limits
 from secureboost.boosting.options import BoostingOptions, check_options, option
 from secureboost.compute.settings import ENGINES, Scheduler, check_scheduler, usable_cores
 from secureboost.errors import InputError
-from secureboost.protocol.modes import DEFAULT_MODE, MODES, mode_named
+from secureboost.protocol.modes import MODES, mode_named
 
 _JOINS = ("inner", "left")
 _RETRY_SECONDS, _RETRY_HELP = 120.0, "How long to wait for a peer that drops out before stopping."
@@ -50,8 +50,10 @@ class Compute:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TrainingOptions(Compute, BoostingOptions):
-    mode: str = option(
-        DEFAULT_MODE.name, "; ".join(f"{mode.name} {mode.summary}" for mode in MODES.values()) + "."
+    mode: str | None = option(
+        None,
+        "; ".join(f"{mode.name} {mode.summary}" for mode in MODES.values())
+        + ". Default: sealed if every peer allows it, else blind.",
     )
     cipher: str | None = option(
         None,
@@ -148,7 +150,8 @@ def check_prediction_options(options: PredictionOptions) -> None:
 def check_training_options(options: TrainingOptions) -> None:
     check_options(options)
     check_compute(options)
-    mode_named(options.mode)
+    if options.mode is not None:
+        mode_named(options.mode)
     if options.key_bits is not None:
         check_choice("key_bits", options.key_bits, limits.KEY_SIZES)
     check_choice("join", options.join, _JOINS)

@@ -17,6 +17,7 @@ from secureboost.options import Compute
 from secureboost.party.folder import PartyFolder
 from secureboost.passive.service import PassiveService
 
+BLIND = 'modes=["blind"]'
 OPEN_TERMS = (
     *(
         "disclosure_limit=1e9",

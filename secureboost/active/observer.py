@@ -15,6 +15,9 @@ class Observer:
     def objective_chosen(self, objective: str, source: str) -> None:
         self.say(f"Objective: {objective}, from the {source}.")
 
+    def mode_chosen(self, mode: str) -> None:
+        self.say(f"Mode: {mode}, which every peer allows.")
+
     def unfinished(self, name: str) -> None:
         """A run has stopped, and left a checkpoint."""
         self.say(f"{name} is unfinished; the same command with --resume goes on.")

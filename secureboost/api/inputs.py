@@ -75,6 +75,9 @@ class WarningObserver(Observer):
     def objective_chosen(self, objective: str, source: str) -> None:
         logging.getLogger("secureboost").info("objective %s, from the %s", objective, source)
 
+    def mode_chosen(self, mode: str) -> None:
+        logging.getLogger("secureboost").info("mode %s", mode)
+
     def unfinished(self, name: str) -> None:
         """Each fit has a fresh name, so none can be resumed."""
 

@@ -122,4 +122,9 @@ def run_demo(out: Path, observer: Observer) -> Demo:
         offered = TrialFiles([files[name] for name in _PEERS], files["bank_test"], publish_names=True)
         trial = run_trial(parties, examples, offered, options, out / "predictions.csv", observer)
     train(make_job(parties.active, examples, [], "alone", options, Observer()))
-    return Demo(parties.active, read_table(files["bank_test"], [ID]), trial.prediction, options.mode)
+    return Demo(
+        parties.active,
+        read_table(files["bank_test"], [ID]),
+        trial.prediction,
+        str(trial.prediction.model.part.options["mode"]),
+    )

@@ -56,10 +56,14 @@ class _Asked(NamedTuple):
     scores: Float64s
 
 
-def attack_outputs(own: Float64s, passive: Float64s, labels: Float64s, seed: int = 0, **terms: Any) -> OutputFindings:
+def attack_outputs(
+    own: Float64s, passive: Float64s, labels: Float64s, seed: int = 0, **terms: Any
+) -> OutputFindings:
     """`own` and `passive` are (rows, columns). `terms` change those of a default grant."""
     order = np.random.default_rng(seed).permutation(len(labels))
-    world = _World(_Side.of(0, own[order]), _Side.of(1, passive[order]), labels[order].astype(np.float64), seed)
+    world = _World(
+        _Side.of(0, own[order]), _Side.of(1, passive[order]), labels[order].astype(np.float64), seed
+    )
     grant = Grant(columns=[feature.name for feature in world.passive.features], **terms)
     usual = world.train(world.own.all, world.passive.all)
     ordinary = world.recovered([usual.asked().scores])
@@ -68,9 +72,14 @@ def attack_outputs(own: Float64s, passive: Float64s, labels: Float64s, seed: int
 
     def recovered(asked: Iterable[_Asked], *, steps: bool = False) -> float:
         scores = [each.scores for each in asked]
-        return max(ordinary, world.recovered(list(np.diff(scores, axis=0, prepend=0)) if steps and scores else scores))
+        return max(
+            ordinary,
+            world.recovered(list(np.diff(scores, axis=0, prepend=0)) if steps and scores else scores),
+        )
 
-    def attack(name: str, plain: Callable[[], Iterator[_Asked]], wide: Iterator[_Asked] | None, steps: bool) -> Attack:
+    def attack(
+        name: str, plain: Callable[[], Iterator[_Asked]], wide: Iterator[_Asked] | None, steps: bool
+    ) -> Attack:
         bounded = recovered(_allowed(plain(), grant), steps=steps)
         adapted = recovered(_allowed(wide, grant), steps=steps) if wide else bounded
         return Attack(name, bounded, adapted, recovered(islice(plain(), _UNBOUNDED_SCORES), steps=steps))
@@ -89,7 +98,11 @@ def attack_outputs(own: Float64s, passive: Float64s, labels: Float64s, seed: int
 def _allowed(asked: Iterator[_Asked], grant: Grant) -> list[_Asked]:
     """What is answered before the first refusal."""
     answered = []
-    with tempfile.TemporaryDirectory() as folder, closing(Ledger(Path(folder))) as ledger, suppress(BoundError):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Ledger(Path(folder))) as ledger,
+        suppress(BoundError),
+    ):
         for each in islice(asked, _UNBOUNDED_SCORES):
             Bounds(ledger, "attacker", grant).charge(each.model, np.arange(len(each.scores), dtype=np.uint64))
             answered.append(each)
@@ -132,7 +145,9 @@ class _Side(NamedTuple):
     @classmethod
     def of(cls, party: int, values: Float64s) -> "_Side":
         columns = list(np.ascontiguousarray(values.T, np.float32))
-        features = fit_bins([f"{party}.{at}" for at in range(len(columns))], columns, BoostingOptions().max_bin)
+        features = fit_bins(
+            [f"{party}.{at}" for at in range(len(columns))], columns, BoostingOptions().max_bin
+        )
         return cls(party, features, apply_bins(features, columns, len(values)))
 
     @property
@@ -160,7 +175,9 @@ class _Trained:
 
     def scores(self, forest: Forest, own: UInt16s) -> Float64s:
         theirs = LocalFeatures(1, self.passive.table, self.passive.binned[:, : self.rows], threads=1)
-        return predict_margins(forest, [LocalFeatures(0, self.own.table, own, threads=1), theirs], self.rows)[:, 0]
+        return predict_margins(forest, [LocalFeatures(0, self.own.table, own, threads=1), theirs], self.rows)[
+            :, 0
+        ]
 
 
 class _World:
@@ -186,7 +203,9 @@ class _World:
         groups = [np.unique(output.round(9), return_inverse=True)[1] for output in outputs]
         hits = np.zeros(2)
         for feature, bins in zip(self.passive.features, self.passive.binned[:, :scored], strict=True):
-            forest = ExtraTreesClassifier(20, max_features=0.5 if len(outputs) < 100 else 0.2, random_state=self.seed)
+            forest = ExtraTreesClassifier(
+                20, max_features=0.5 if len(outputs) < 100 else 0.2, random_state=self.seed
+            )
             forest.fit(view[:known], bins[:known])
             odds = np.log(forest.predict_proba(view[known:]) @ np.eye(feature.bins)[forest.classes_] + 0.01)
             narrowed = odds + sum(_outside_penalty(group, bins[:known], feature.bins) for group in groups)
@@ -201,7 +220,9 @@ def _outside_penalty(group: Int64s, known_bins: UInt16s, bins: int) -> Float64s:
     that they would all have missed that side by luck.
     """
     known = len(known_bins)
-    seen = np.bincount(group[:known] * bins + known_bins, minlength=(group.max() + 1) * bins).reshape(-1, bins)
+    seen = np.bincount(group[:known] * bins + known_bins, minlength=(group.max() + 1) * bins).reshape(
+        -1, bins
+    )
     rows, mass = seen.sum(axis=1, keepdims=True), (seen.sum(axis=0) + 0.5) / (known + bins)
     below, above = seen.cumsum(axis=1) == 0, seen.cumsum(axis=1) - seen == rows
     penalty = sum(side * rows * np.log1p(-(side @ mass))[:, None] for side in (below, above))

@@ -20,6 +20,7 @@ from secureboost.cli.arguments import (
 )
 from secureboost.cli.output import say, show, table_text
 from secureboost.errors import InputError
+from secureboost.protocol.modes import DEFAULT_MODE, unsealed_notice
 
 _Model = Annotated[
     str, Argument(metavar="MODEL", help="A model's name, for all its versions, or one run's id.")
@@ -149,6 +150,9 @@ def policy_command(
         )
         for each in found
     ]
+    for each in found:
+        if each.terms["modes"] and DEFAULT_MODE.name not in each.terms["modes"]:
+            say(unsealed_notice(party.config.name, each.dataset, each.peer))
     show(as_json, {"grants": [each._asdict() for each in found]}, "\n\n".join(blocks) or "Nothing is shared.")
 
 

@@ -63,7 +63,9 @@ def train_command(
         file, ids, label, parts, options, encoding, base.part.class_names if base else None
     )
     with Terminal() as terminal:
-        job = make_job(party, examples, parse_peers(peers or ()), name, options, terminal, base)
+        job = make_job(
+            party, examples, parse_peers(peers or ()), name, options, terminal, base, resume=resume
+        )
         outcome = (
             estimate_costs(job, job.summed_rounds(job.first_round)) if dry_run else train(job, resume=resume)
         )
@@ -116,7 +118,12 @@ def cv_command(
         predictions = prediction_columns(result.predictions, examples.labels.class_names)
         write_rows(out, examples.table, {**predictions, "fold": result.folds})
     metrics = {f"fold {fold}": each for fold, each in enumerate(result.metrics)} | result.summary
-    facts = {"rows": int((result.folds >= 0).sum()), "mode": options.mode, "key_bits": options.key_bits}
+    facts = {
+        "rows": int((result.folds >= 0).sum()),
+        "mode": job.mode.name,
+        "cipher": job.options.cipher,
+        "key_bits": job.options.key_bits,
+    }
     show(as_json, facts | {"rounds": result.rounds, "metrics": metrics}, metrics_text(metrics))
 
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, Pos
 
 from secureboost import limits
 from secureboost.errors import InputError
-from secureboost.protocol.modes import DEFAULT_MODE, mode_named
+from secureboost.protocol.modes import DEFAULT_MODE, FALLBACK_MODE, mode_named
 from secureboost.storage import StrictModel
 
 # Safe as a file name, and free of the separators in PEER:DATASET, PEER.ALIAS and MODEL@VERSION.
@@ -38,9 +38,9 @@ class Grant(StrictModel):
     reasons: dict[str, str] = Field(default={})
     purposes: list[Purpose] = Field(default=list(get_args(Purpose)))
     until: date | None = None
-    # The other modes hand this party clues to the peer's labels, so both operators must choose them.
+    # A grant that omits this was written when it meant blind. `new` gives today's default.
     modes: list[Annotated[str, AfterValidator(lambda name: mode_named(name).name)]] = Field(
-        default=[DEFAULT_MODE.name]
+        default=[FALLBACK_MODE.name]
     )
     min_key_bits: PositiveInt = min(limits.KEY_SIZES)
     max_trees: PositiveInt = 1000
@@ -58,15 +58,19 @@ class Grant(StrictModel):
     max_runs: Quota = 1000
     max_measurements: Quota = 2000
     max_models_per_person: Quota = 26
-    max_scores_per_person: Quota = 60
+    max_scores_per_person: Quota = 48
     max_narrow_models: Quota = 1
+
+    @classmethod
+    def new(cls, columns: list[str], **terms: Any) -> "Grant":
+        return cls(columns=columns, modes=[DEFAULT_MODE.name], **terms)
 
     def within_defaults(self) -> "Grant":
         """Each term at the stricter of its value and its default."""
-        default = Grant(columns=self.columns, purposes=self.purposes, until=self.until)
+        default = Grant.new(self.columns, purposes=self.purposes, until=self.until)
         return default.model_copy(
             update={
-                "modes": [mode for mode in default.modes if mode in self.modes],
+                "modes": default.modes if self.modes else [],
                 **{term: max(getattr(self, term), getattr(default, term)) for term in _FLOORS},
                 **{term: min(getattr(self, term), getattr(default, term)) for term in _CEILINGS},
             }

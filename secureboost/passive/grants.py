@@ -131,8 +131,8 @@ def _starting_grant(known: Dataset | None, peer: str, table: Table) -> Grant:
         return known.withdrawn[peer].within_defaults()
     if known and known.aliases and not (known.shared or known.withdrawn):
         # The grant was deleted and not kept, so only the aliases show which columns it had.
-        return Grant(columns=list(known.aliases))
-    return Grant(columns=default_features(table, table.columns))
+        return Grant.new(list(known.aliases))
+    return Grant.new(default_features(table, table.columns))
 
 
 def _check_same_source(folder: PartyFolder, name: str, new: Dataset, others: Sequence[str]) -> None:

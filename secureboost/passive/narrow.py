@@ -16,16 +16,22 @@ from secureboost.storage import StrictModel
 
 # Chosen with scripts/output_attacks.py.
 _FEW_COLUMNS, FEW_TREES = 5, 3
-# Narrow models that together make no more cuts than this, for each column offered, tell little.
-_COARSE_CUTS = 3
+# A cut tells about one bin more of its column. Narrow models pass while all their cuts tell no more than this
+# fraction of the columns offered. Finer bins do not make a cut cheaper.
+_COARSE_FRACTION, _FINEST_BINS = 0.1, 32
+
+
+class _Cut(NamedTuple):
+    checksum: int
+    column: int
+    bins: int
 
 
 class _Tree(NamedTuple):
-    """This party's splits in one tree, as checksums: of the whole, of each column, and of each cut."""
+    """This party's splits in one tree."""
 
     checksum: int
-    columns: frozenset[int]
-    cuts: frozenset[int]
+    cuts: frozenset[_Cut]
 
 
 class Outline(StrictModel):
@@ -33,7 +39,7 @@ class Outline(StrictModel):
 
     trees: list[_Tree]
     pieces: frozenset[int]
-    cuts: frozenset[int]
+    cuts: frozenset[_Cut]
 
 
 def outline(
@@ -59,7 +65,8 @@ def fits_series(model: Outline, earlier: Sequence[Outline], offered: int, most: 
     """Whether the model may score unapproved, after these others, if a year may have `most` narrow ones."""
     if not model.pieces or sum(bool(each.pieces) for each in earlier) < most:
         return True
-    return most > 0 and len(model.cuts.union(*(each.cuts for each in earlier))) <= _COARSE_CUTS * offered
+    cuts = model.cuts.union(*(each.cuts for each in earlier))
+    return most > 0 and sum(1 / cut.bins for cut in cuts) <= _COARSE_FRACTION * offered
 
 
 def few_columns(offered: int) -> int:
@@ -68,7 +75,7 @@ def few_columns(offered: int) -> int:
 
 def _narrow_name(trees: Sequence[_Tree], offered: int) -> int | None:
     """Models on the same few columns have one name, so retraining makes no series."""
-    columns = sorted({column for tree in trees for column in tree.columns})
+    columns = sorted({cut.column for tree in trees for cut in tree.cuts})
     # Any model on a party's only column reads that column.
     if not trees or offered == 1:
         return None
@@ -80,11 +87,11 @@ def _narrow_name(trees: Sequence[_Tree], offered: int) -> int | None:
 def _trees(lookup: StoredLookup) -> dict[int, _Tree]:
     splits, columns = defaultdict(list), [_checksum(feature.name.casefold()) for feature in lookup.features]
     for tree, depth, split in lookup.records:
-        column = columns[split.feature]
-        splits[tree].append((depth, column, _checksum((column, *split.left_bins))))
+        column, bins = columns[split.feature], min(lookup.features[split.feature].bins - 1, _FINEST_BINS)
+        splits[tree].append((depth, _Cut(_checksum((column, *split.left_bins)), column, bins)))
     return {
         tree: _Tree(
-            _checksum(sorted(its)), frozenset(each[1] for each in its), frozenset(each[2] for each in its)
+            _checksum(sorted((depth, cut.checksum) for depth, cut in its)), frozenset(cut for _, cut in its)
         )
         for tree, its in splits.items()
     }

@@ -17,7 +17,7 @@ from secureboost.party.config import Config, Dataset, Grant, Purpose, is_name
 from secureboost.party.folder import PartyFolder
 from secureboost.party.signatures import signer
 from secureboost.passive.ledger import Cost, Ledger, name_mark
-from secureboost.protocol.modes import Mode
+from secureboost.protocol.modes import Mode, mode_named
 from secureboost.transport import federation_pb2 as wire
 
 
@@ -117,7 +117,9 @@ class Permit:
         if purpose not in grant.purposes:
             raise self.refusal(f"the data set is not shared for the purpose '{purpose}'", "purposes")
         if mode.name not in grant.modes:
-            raise self.refusal(f"the allowed modes are {', '.join(grant.modes) or 'none'}", "modes")
+            more = mode.beyond(map(mode_named, grant.modes))
+            agreeing = f". Agreeing to {mode.name} would show {more}" if more else ""
+            raise self.refusal(f"the allowed modes are {', '.join(grant.modes) or 'none'}{agreeing}", "modes")
         # A later export may spell a column in another case.
         if not set(map(str.casefold, columns)) <= set(map(str.casefold, grant.columns)):
             raise self.refusal("the model needs a column that is not shared", "columns")

@@ -1,5 +1,6 @@
 """The passive party's side of a training run."""
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -19,11 +20,13 @@ from secureboost.passive.sealed_training import SealedTraining
 from secureboost.protocol.binned_rows import bin_training_rows
 from secureboost.protocol.histograms import HistogramServer, SumAllowance
 from secureboost.protocol.lattice_histograms import LatticeHistogramServer
+from secureboost.protocol.modes import DEFAULT_MODE, unsealed_notice
 from secureboost.protocol.routing import apply_update
 from secureboost.protocol.training import (
     check_plan,
     equations_a_row,
     is_screening,
+    only_screens,
     planned_routed_rows,
     planned_runs,
     planned_sums,
@@ -31,6 +34,8 @@ from secureboost.protocol.training import (
     tell_features,
 )
 from secureboost.transport import federation_pb2 as wire
+
+logger = logging.getLogger(__name__)
 
 
 class TrainingRun:
@@ -50,11 +55,15 @@ class TrainingRun:
         }
 
     def serve(self, resume: bool) -> None:
+        self._only_screens = not resume and only_screens(self._plan)
         self._check_policy([])
         self._permit.check_group(self._plan.align, self._mode)
         draft = self._resume() if resume else self._start()
         draft.part.check_task(self._plan.align, self._mode)
         self._conversation.log("train", rows=draft.binned.shape[1], **self._facts)
+        if DEFAULT_MODE.name not in self._permit.current()[1].modes:
+            own_name = self._conversation.folder.config.name
+            logger.warning(unsealed_notice(own_name, self._permit.name, self._permit.caller.name))
         check = partial(self._check_policy, [feature.name for feature in draft.part.lookup.features])
         if self._mode.sealed:
             with SealedTraining(self._conversation, self._plan, draft, self._commit) as sealed:
@@ -68,12 +77,17 @@ class TrainingRun:
         with closing(self._histogram_server(draft, lookup, conversation.requests.next(wire.Begin))) as sums:
             routes = conversation.routing_server(self._mode)
 
+            def update(change: wire.TableUpdate) -> None:
+                # A screening may have come this far under a grant that forbids its mode.
+                self._permit.check_use("train", self._mode, [])
+                apply_update(change, lookup, plan)
+
             def route(request: wire.Route) -> None:
-                apply_update(request.update, lookup, plan)
+                update(request.update)
                 routes.answer(request, lookup, draft.binned)
 
             def commit(request: wire.Commit) -> None:
-                apply_update(request.update, lookup, plan)
+                update(request.update)
                 self._commit(part.model_copy(update={"lookup": lookup.to_stored()}))
 
             conversation.requests.answer(
@@ -187,7 +201,8 @@ class TrainingRun:
         self._conversation.quotas.reserve(self._permit, cost)
 
     def _check_policy(self, columns: list[str]) -> None:
-        self._permit.check_use("train", self._mode, columns)
+        screens_sealed = self._only_screens and DEFAULT_MODE.name in self._permit.current()[1].modes
+        self._permit.check_use("train", DEFAULT_MODE if screens_sealed else self._mode, columns)
         self._permit.check_plan(self._plan)
         for run in self._plan.run, self._plan.base_run:
             self._permit.caller.check_not_revoked(run)

@@ -4,6 +4,7 @@ A mode sends something in the clear only if its row lists the fact that this rev
 gets no protocol at all. The options import this module, so it loads no numerical library.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
@@ -37,6 +38,9 @@ class Fact(Enum):
         self.role, self.text = role, text
 
 
+_ROLES = {"every party": "every party", "active": "the active party", "passive": "a passive party"}
+
+
 @dataclass(frozen=True)
 class Mode:
     """The first of `ciphers` is the default. The first `local_trees` involve no passive party."""
@@ -55,6 +59,16 @@ class Mode:
     def facts(self, role: str) -> list[str]:
         """What a party in this role learns."""
         return [fact.text for fact in Fact if fact in self.reveals and fact.role in (role, "every party")]
+
+    def beyond(self, others: Iterable["Mode"]) -> str:
+        """What only this mode reveals, and to whom, as the object of "shows". It may be empty."""
+        more = self.reveals.difference(*(other.reveals for other in others))
+        texts = {role: [fact.text for fact in Fact if fact in more and fact.role == role] for role in _ROLES}
+        return "; and ".join(
+            f"{_ROLES[role]} {', and '.join(text[0].lower() + text[1:] for text in its)}"
+            for role, its in texts.items()
+            if its
+        )
 
 
 _ALWAYS = frozenset({Fact.IDS, Fact.PLAN, Fact.LOOKUP_TABLE, Fact.COLUMNS, Fact.METRICS, Fact.SCORES})
@@ -78,7 +92,24 @@ MODES = {
     )
 }
 # The only mode that a new grant allows.
-DEFAULT_MODE = MODES["blind"]
+DEFAULT_MODE = MODES["sealed"]
+# For a grant that names no mode, and a run that cannot be sealed.
+FALLBACK_MODE = MODES["blind"]
+
+
+def allowing(dataset: str, peer: str, *modes: Mode) -> str:
+    """The command with which a passive party allows just these modes."""
+    names = ",".join(f'"{mode.name}"' for mode in modes)
+    return f"`secureboost policy DIR {dataset} --with {peer} --set 'modes=[{names}]'`"
+
+
+def unsealed_notice(passive: str, dataset: str, active: str) -> str:
+    """What both operators are told of a grant that does not allow the sealed mode."""
+    return (
+        f"{passive}'s grant to {active} on {dataset} does not allow the sealed mode, so training shows "
+        f"{FALLBACK_MODE.beyond([DEFAULT_MODE])}. To end this, {passive} runs "
+        f"{allowing(dataset, active, DEFAULT_MODE)}. Models from other modes then stop scoring."
+    )
 
 
 def mode_named(name: object, error: type[SecureBoostError] = InputError) -> Mode:

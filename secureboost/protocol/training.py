@@ -12,7 +12,7 @@ from secureboost.boosting.interfaces import slots_at
 from secureboost.boosting.lookup import LookupTable
 from secureboost.crypto.paillier.public import PublicKey
 from secureboost.errors import ProtocolError, RefusedError
-from secureboost.protocol.modes import Mode, mode_named
+from secureboost.protocol.modes import FALLBACK_MODE, Mode, mode_named
 from secureboost.transport import federation_pb2 as wire
 from secureboost.transport.link import Link
 
@@ -21,6 +21,18 @@ SCREENING_RUN = "screen"
 
 def is_screening(model: str, rounds: int, max_depth: int) -> bool:
     return (model, rounds, max_depth) == (SCREENING_RUN, 1, 1)
+
+
+def only_screens(plan: wire.Train) -> bool:
+    """Whether the run asks for one level of sums over new, coarse bins, and for nothing else."""
+    asked = plan.mode, plan.summed_rounds, plan.outputs, plan.base_run, plan.additive
+    return is_screening(plan.model, plan.model_rounds, plan.max_depth) and asked == (
+        FALLBACK_MODE.name,
+        1,
+        1,
+        "",
+        False,
+    )
 
 
 def planned_sums(plan: wire.Train) -> int:

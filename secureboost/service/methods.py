@@ -94,7 +94,9 @@ class Methods:
                 file, request.id_columns, request.label, parts, options, encoding, classes
             )
             watched = TrainingJob(uploads.as_named)
-            job = make_job(self._folder, examples, peers, request.model, options, watched, base)
+            job = make_job(
+                self._folder, examples, peers, request.model, options, watched, base, resume=request.resume
+            )
         self._jobs.start(watched, lambda: train(job, resume=request.resume))
         return api.Job(id=watched.id)
 

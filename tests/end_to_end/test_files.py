@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from secureboost.errors import InputError, RefusedError
-from tests.parties import Parties, cli, make_frames
+from tests.parties import BLIND, Parties, cli, make_frames
 
 ACTIVE, PASSIVE = make_frames(200, overlap=1)
 
@@ -59,7 +59,7 @@ def test_every_form_of_file_gives_the_clean_files_scores(pair, name):
     mine, theirs, out = pair.root / f"bank-{name}", pair.root / f"telco-{name}", pair.root / "out.csv"
     WRITERS[name](ACTIVE, mine)
     WRITERS[name](PASSIVE, theirs)
-    terms = ["--id=id", "--with=bank", "--set=disclosure_limit=100"]
+    terms = ["--id=id", "--with=bank", "--set=disclosure_limit=100", f"--set={BLIND}"]
     cli("share", pair.root / "telco", "form", theirs, *terms)
     cli(
         "train",

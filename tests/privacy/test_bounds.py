@@ -106,7 +106,9 @@ def test_a_peer_under_a_new_name_keeps_its_counts(ledger):
 
 def test_monthly_models_with_a_challenger_pass_and_more_do_not(ledger):
     monthly = [model(number, trees(25, seed=number)) for number in range(27)]
-    assert refusals(ledger, monthly[:26] * 2 + monthly[26:]) == [None] * 52 + ["max_models_per_person"]
+    assert refusals(ledger, monthly[:26] + monthly[:21] + monthly[26:]) == [None] * 47 + [
+        "max_models_per_person"
+    ]
 
 
 LONG, HELD = trees(30), "max_narrow_models"

@@ -13,18 +13,18 @@ from secureboost.errors import InputError, RefusedError, SecureBoostError
 from secureboost.party.folder import PartyFolder
 from secureboost.passive.policy import Caller, Permit
 from secureboost.passive.service import _offer
-from tests.parties import cli, make_frames
+from tests.parties import BLIND, cli, make_frames
 from tests.privacy.recorded import SMALL, RecordedParties, kind_of
 
 pytestmark = pytest.mark.usefixtures("same_key")
 ACTIVE, PASSIVE = make_frames(100, overlap=1)
-ROOMY = ["disclosure_limit=100"]
+ROOMY = [BLIND, "disclosure_limit=100"]
 _NUMBERS = itertools.count()
 
 
 @pytest.fixture
 def dataset(parties):
-    """A table of its own for each test, on the default terms but for the disclosure limit."""
+    """A table of its own for each test, on the default terms but for the mode and its disclosure limit."""
     number = next(_NUMBERS)
     parties.share("telco", f"table{number}", PASSIVE.assign(p1c2=number), terms=ROOMY)
     return f"table{number}"

@@ -8,7 +8,7 @@ import pytest
 from secureboost.errors import RefusedError
 from secureboost.party.config import Grant
 from secureboost.transport import federation_pb2 as wire
-from tests.parties import cli, make_frames
+from tests.parties import BLIND, cli, make_frames
 from tests.privacy.recorded import SMALL, RecordedParties, align, plan_for
 
 pytestmark = pytest.mark.usefixtures("same_key")
@@ -34,7 +34,7 @@ def quoted(parties, active, *options, dataset="table"):
 
 def test_the_default_limit_has_room_for_two_default_runs_on_ten_thousand_rows(parties):
     active, passive = make_frames(10_000, widths=(1, 1), overlap=1)
-    parties.share("telco", "table", passive, terms=[])
+    parties.share("telco", "table", passive, terms=[BLIND])
     cost, left = quoted(parties, active)["disclosure_limit"]
     assert 2 * cost <= left == Grant(columns=[]).disclosure_limit
     with pytest.raises(RefusedError, match=r"would disclose 0\.2 equations a row"):
@@ -53,7 +53,8 @@ def test_a_dry_run_spends_nothing_and_quotes_what_the_run_spends(parties):
 
 
 def test_what_was_disclosed_outlives_restarts_and_new_names(parties):
-    telco, terms = parties.root / "telco", [f"disclosure_limit={1.5 * SMALL_COST}"]
+    telco, terms = parties.root / "telco", [f"disclosure_limit={1.5 * SMALL_COST}", BLIND]
+    settings = [f"--set={term}" for term in terms]
 
     def assert_used_up(dataset):
         with pytest.raises(RefusedError, match=r"0\.02 equations a row, and 0\.01 are left"):
@@ -70,7 +71,7 @@ def test_what_was_disclosed_outlives_restarts_and_new_names(parties):
     parties.share("telco", "copy", PASSIVE.assign(p1c0=1), terms=terms)
     assert_used_up("copy")
     refreshed = parties.write("telco-copy", PASSIVE.assign(p1c0=2))
-    cli("share", telco, "same-file", refreshed, "--id=id", "--with=bank", f"--set={terms[0]}")
+    cli("share", telco, "same-file", refreshed, "--id=id", "--with=bank", *settings)
     assert_used_up("same-file")
 
     parties.share("telco", "unrelated", PASSIVE.assign(p1c0=3), terms=terms)
@@ -78,12 +79,12 @@ def test_what_was_disclosed_outlives_restarts_and_new_names(parties):
 
     cli("untrust", telco, "bank")
     cli("trust", telco, parties.bank / "identity.pem", "--name=rebranded")
-    cli("share", telco, "copy", refreshed, "--id=id", "--with=rebranded", f"--set={terms[0]}")
+    cli("share", telco, "copy", refreshed, "--id=id", "--with=rebranded", *settings)
     assert_used_up("copy")
 
 
 def test_the_refusals_own_command_tops_up_just_enough(parties):
-    parties.share("telco", "table", PASSIVE, terms=["disclosure_limit=0.0075"])
+    parties.share("telco", "table", PASSIVE, terms=[BLIND, "disclosure_limit=0.0075"])
     with pytest.raises(RefusedError) as refusal:
         parties.train(ACTIVE, "table", "model", *SMALL)
     (command,) = re.findall("`secureboost (.*)`", str(refusal.value))
@@ -94,7 +95,7 @@ def test_the_refusals_own_command_tops_up_just_enough(parties):
 
 
 def test_few_matches_cost_more_and_are_refused_before_any_sum(parties):
-    parties.share("telco", "table", PASSIVE, terms=[f"disclosure_limit={SMALL_COST}"])
+    parties.share("telco", "table", PASSIVE, terms=[BLIND, f"disclosure_limit={SMALL_COST}"])
     half_strangers = ACTIVE.assign(id=ACTIVE["id"].where(ACTIVE.index < 50, "x" + ACTIVE["id"]))
     with pytest.raises(RefusedError, match=r"would disclose 0\.04"):
         parties.train(half_strangers, "table", "model", *SMALL)
@@ -102,7 +103,7 @@ def test_few_matches_cost_more_and_are_refused_before_any_sum(parties):
 
 
 def test_two_runs_at_once_cannot_both_spend_what_is_left(parties, key):
-    parties.share("telco", "table", PASSIVE, terms=[f"disclosure_limit={SMALL_COST}"])
+    parties.share("telco", "table", PASSIVE, terms=[BLIND, f"disclosure_limit={SMALL_COST}"])
     with parties.dial() as link:
         align(link, ACTIVE, plan_for(ACTIVE, "table", max_depth=1, mode="blind"))
         link.tell(wire.Begin(public_key=key.public_key.to_bytes()))
@@ -114,7 +115,7 @@ def test_two_runs_at_once_cannot_both_spend_what_is_left(parties, key):
 
 @pytest.mark.parametrize("quota", ["max_ids", "max_routed_rows"])
 def test_quotas_add_up_over_training_prediction_and_restarts(parties, quota):
-    parties.share("telco", "table", PASSIVE, terms=[f"{quota}=150"])
+    parties.share("telco", "table", PASSIVE, terms=[BLIND, f"{quota}=150"])
     parties.train(ACTIVE, "table", "model", *SMALL)
     parties.restart("telco")
     with pytest.raises(RefusedError, match=f"51 (ids|rows), and 50 are left.*{quota}"):

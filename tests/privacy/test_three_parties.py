@@ -6,7 +6,7 @@ import pytest
 
 from secureboost.crypto.psi import protocol
 from secureboost.errors import RefusedError
-from tests.parties import cli
+from tests.parties import BLIND, cli
 from tests.privacy.recorded import SMALL, RecordedParties
 
 PEERS = ("telco", "shop")
@@ -27,7 +27,7 @@ def parties(tmp_path_factory):
         for dataset, extras in ("pairs", (100, 200)), ("alone", (1000, 2000)):
             for name, first in zip(PEERS, extras, strict=True):
                 table = frame(range(100), range(first, first + 100))
-                parties.share(name, dataset, table, terms=["disclosure_limit=10"])
+                parties.share(name, dataset, table, terms=[BLIND, "disclosure_limit=10"])
         yield parties
 
 

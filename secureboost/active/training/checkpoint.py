@@ -12,6 +12,7 @@ from pydantic import JsonValue
 from secureboost import limits
 from secureboost.active.models.model import AnyForest, AnyStoredForest, Costs, load_forest
 from secureboost.active.training.job import Job
+from secureboost.active.training.mode_choice import checkpoint_path
 from secureboost.active.training.proposal import ResumeState
 from secureboost.active.training.run import PeerState, Run
 from secureboost.boosting.booster import Progress
@@ -20,7 +21,6 @@ from secureboost.boosting.lookup import LookupTable, StoredLookup
 from secureboost.boosting.tree import StoredTree
 from secureboost.errors import InputError
 from secureboost.options import model_options
-from secureboost.party.config import checked_name
 from secureboost.protocol.alignment import Alignment
 from secureboost.protocol.routing import RecordGroup
 from secureboost.sealed.forest import SealedForest, StoredSealedForest
@@ -54,7 +54,7 @@ class CheckpointFile:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._trees: list[StoredTree] = []
-        self._path = job.folder.path / "checkpoints" / f"{checked_name(job.name, 'model')}.npz"
+        self._path = checkpoint_path(job.folder, job.name)
         self._data = {name: job.folder.snapshot_id(digest) for name, digest in job.examples.digests().items()}
         self.snapshot = self._data["data"]
         self._inputs: dict[str, JsonValue] = {

@@ -1,4 +1,4 @@
-"""What the user asked to train, checked as far as it can be without a peer."""
+"""What the user asked to train, checked as far as it can be before a run is proposed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from secureboost.active.connection import PeerData
 from secureboost.active.examples import Examples
 from secureboost.active.models.model import Model
 from secureboost.active.observer import Observer
+from secureboost.active.training.mode_choice import NEEDS_MARGINS, choose_mode, interrupted_mode
 from secureboost.boosting.objectives import make_objective, output_count
 from secureboost.boosting.options import OBJECTIVES
 from secureboost.compute.engines import check_ready
@@ -15,12 +16,12 @@ from secureboost.errors import InputError
 from secureboost.options import TrainingOptions, check_choice, check_training_options
 from secureboost.party.config import checked_name
 from secureboost.party.folder import PartyFolder
-from secureboost.protocol.modes import MODES, Mode
+from secureboost.protocol.modes import Mode, mode_named
 
 
 @dataclass(frozen=True)
 class Job:
-    """What the user asked for. `options` are checked, and name their objective."""
+    """What the user asked for. `options` are checked, and name their objective, mode and cipher."""
 
     folder: PartyFolder
     examples: Examples
@@ -32,7 +33,7 @@ class Job:
 
     @property
     def mode(self) -> Mode:
-        return MODES[self.options.mode]
+        return mode_named(self.options.mode)
 
     @property
     def sealed(self) -> bool:
@@ -64,31 +65,41 @@ def make_job(
     options: TrainingOptions,
     observer: Observer,
     base: Model | None = None,
+    *,
+    resume: bool = False,
 ) -> Job:
-    """Check all that can be checked without a peer, and fill in what follows from the data."""
+    """Check all that can be checked here, and fill in what follows from the data and the peers' grants."""
     check_training_options(options)
-    options = _with_cipher(options, observer)
+    checked_name(name, "model")
     check_ready(options.engine_name, options.cluster_of(folder.config.name))
     labels = examples.labels
     if options.objective is None:
         options = replace(options, objective=_objective_of(base) if base else labels.default_objective)
         observer.objective_chosen(str(options.objective), "model" if base else "label")
-    if options.local_trees is None:
-        options = replace(options, local_trees=MODES[options.mode].local_trees)
     labelled = examples.labelled_rows
     make_objective(options, len(labels.class_names)).check_labels(labels.values[labelled])
     if len(labelled) < examples.table.rows:
         observer.say(f"{examples.table.rows - len(labelled):,} rows have no label and are left out.")
     if base:
         _check_continuable(base, examples, peers)
-        if peers and base.sealed != MODES[options.mode].sealed:
-            raise InputError(f"{base} can be continued only in its own mode, {base.part.options['mode']}.")
         base.check_join(options.join)
-    return Job(folder, examples, peers, checked_name(name, "model"), options, observer, base)
+    mode = mode_named(
+        options.mode
+        or (resume and interrupted_mode(folder, name))
+        or (base and base.part.options["mode"])
+        or choose_mode(folder, peers, callable(options.objective), observer)
+    )
+    if peers and base and base.sealed != mode.sealed:
+        raise InputError(f"{base} can be continued only in its own mode, {base.part.options['mode']}.")
+    if peers and mode.sealed and callable(options.objective):
+        raise InputError(f"{NEEDS_MARGINS} Choose a built-in objective, or the mode blind.")
+    local_trees = mode.local_trees if options.local_trees is None else options.local_trees
+    options = _with_cipher(replace(options, mode=mode.name, local_trees=local_trees), mode, observer)
+    return Job(folder, examples, peers, name, options, observer, base)
 
 
-def _with_cipher(options: TrainingOptions, observer: Observer) -> TrainingOptions:
-    cipher, ciphers = options.cipher, MODES[options.mode].ciphers
+def _with_cipher(options: TrainingOptions, mode: Mode, observer: Observer) -> TrainingOptions:
+    cipher, ciphers = options.cipher, mode.ciphers
     if (
         cipher is None
         and ciphers[0] != "paillier"

@@ -1,20 +1,43 @@
 """The mode of a run whose user has named none."""
 
 from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
 
 from secureboost.active.connection import PeerData, connect
 from secureboost.active.observer import Observer
 from secureboost.errors import InputError
 from secureboost.party.folder import PartyFolder
-from secureboost.protocol.modes import DEFAULT_MODE, FALLBACK_MODE, Mode, allowing, unsealed_notice
+from secureboost.protocol.modes import DEFAULT_MODE, FALLBACK_MODE, allowing, unsealed_notice
+from secureboost.storage import AnyRecord, read_archive
 
 NEEDS_MARGINS = "An objective of your own needs each row's margin, which the sealed mode shows to nobody."
 
 
-def choose_mode(folder: PartyFolder, peers: Sequence[PeerData], own_objective: bool, observer: Observer) -> Mode:
+class _Inputs(BaseModel):
+    mode: str
+
+
+class _Checkpoint(AnyRecord):
+    inputs: _Inputs
+
+
+def checkpoint_path(folder: PartyFolder, model: str) -> Path:
+    return folder.path / "checkpoints" / f"{model}.npz"
+
+
+def interrupted_mode(folder: PartyFolder, model: str) -> str | None:
+    path = checkpoint_path(folder, model)
+    return read_archive(path, _Checkpoint)[0].inputs.mode if path.exists() else None
+
+
+def choose_mode(
+    folder: PartyFolder, peers: Sequence[PeerData], own_objective: bool, observer: Observer
+) -> str:
     """Sealed where every grant and the objective allow it."""
     if not peers:
-        return DEFAULT_MODE
+        return DEFAULT_MODE.name
     with connect(folder, peers) as connection:
         offers = connection.offers()
     wanted, me = FALLBACK_MODE if own_objective else DEFAULT_MODE, folder.config.name
@@ -32,4 +55,4 @@ def choose_mode(folder: PartyFolder, peers: Sequence[PeerData], own_objective: b
         observer.mode_chosen(wanted.name)
     for peer in lacking:
         observer.say(f"The mode is blind. {unsealed_notice(peer.name, peer.dataset, me)}")
-    return FALLBACK_MODE if own_objective or lacking else DEFAULT_MODE
+    return FALLBACK_MODE.name if lacking else wanted.name
