@@ -91,7 +91,9 @@ def second_tree(root: Path, files: list[Path], depth: int, on_dask: bool) -> flo
             workers += processes
         service = stack.enter_context(serving(folder.path, Compute(threads=2, scheduler=addresses[1])))
         trust(folders.active, folder.certificate_file, name=name, address=address_of(service, name))
-        options = TrainingOptions(n_estimators=2, max_depth=depth, threads=2, scheduler=addresses[0])
+        options = TrainingOptions(
+            mode="blind", n_estimators=2, max_depth=depth, threads=2, scheduler=addresses[0]
+        )
         examples = read_examples(files[0], ["id"], LABEL, ExampleOptions(), options, "utf-8")
         meter = Meter(service.pid, workers)
         trained = train(make_job(folders.active, examples, [PeerData(name, DATASET)], MODEL, options, meter))

@@ -109,7 +109,14 @@ def time_addition(key: PrivateKey, data: bytes, calls: int = 10) -> float:
 def time_trees(scratch: Path, rows: int) -> float:
     """Two processes over TLS, on one device. The median leaves out the tree that compiles the kernels."""
     active, passive = write_shape(Shape("GPU", rows, 10, FEATURES), scratch, scratch)
-    command = [*SECUREBOOST, "simulate", f"--active={active}", f"--passive={passive}", f"--out={scratch}"]
+    command = [
+        *SECUREBOOST,
+        "simulate",
+        "--mode=blind",
+        f"--active={active}",
+        f"--passive={passive}",
+        f"--out={scratch}",
+    ]
     command += ["--id=id", f"--label={LABEL}", f"--max-depth={DEPTH}", "--n-estimators=3", "--engine=cuda"]
     output = subprocess.run([*command, "--json"], stdout=subprocess.PIPE, text=True, check=True).stdout
     seconds = json.loads(output.splitlines()[-1])["tree_seconds"]

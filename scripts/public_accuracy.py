@@ -47,7 +47,7 @@ def compare(federation, name, guest, host, labels, test, n_estimators=25):
     options = {"objective": OBJECTIVES[name], "n_estimators": n_estimators, "max_depth": 3, "max_bin": 32}
     counts = name == "dvisits"
     codes = labels if counts else np.unique(labels, return_inverse=True)[1]
-    ours = (SecureBoostRegressor if counts else SecureBoostClassifier)(federation, **options)
+    ours = (SecureBoostRegressor if counts else SecureBoostClassifier)(federation, mode="blind", **options)
     ours.fit(guest[~test], labels[~test])
     pooled = guest.join(host.add_prefix("host.")).replace("?", None)
     pooled = pooled.astype(dict.fromkeys(pooled.select_dtypes(exclude="number"), "category"))

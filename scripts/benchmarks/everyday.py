@@ -62,7 +62,7 @@ def _job(bench: Bench, shape: Shape, job: Job) -> Facts:
     trees = bench.trees(TREES)
     with bench.parties(shape, peers=job.peers) as started:
         command = _command(started, job.verb, trees, shape.depth)
-        options = {"n_estimators": trees, "max_depth": shape.depth}
+        options = {"mode": "blind", "n_estimators": trees, "max_depth": shape.depth}
         options |= {"folds": _FOLDS} if job.verb == "cv" else {}
         python = _python(job.verb, options, started.file, started.folder, *started.peers)
     return {"command": command.seconds, "python": python}
@@ -70,7 +70,7 @@ def _job(bench: Bench, shape: Shape, job: Job) -> Facts:
 
 def _command(started: Parties, verb: str, trees: int, depth: int) -> Watched:
     if verb == "cv":
-        sizes = f"--n-estimators={trees}", f"--max-depth={depth}", f"--folds={_FOLDS}"
+        sizes = "--mode=blind", f"--n-estimators={trees}", f"--max-depth={depth}", f"--folds={_FOLDS}"
         return started.run(verb, f"--label={LABEL}", *sizes)
     training = started.train(trees, depth)
     return training if verb == "train" else started.score(verb)

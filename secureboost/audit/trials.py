@@ -74,7 +74,9 @@ def audit_files(
     if (active is None) != (label is None):
         raise InputError("Give both --active and --label, or neither for made-up labels.")
     modes = (
-        [name for name, mode in MODES.items() if not mode.sealed] if options.mode == "all" else [options.mode]
+        [name for name, mode in MODES.items() if not mode.sealed]
+        if options.mode == "all"
+        else [options.mode or "blind"]
     )
     runs = [replace(options, mode=mode, retry_seconds=0) for mode in modes]
     check_training_options(runs[0])

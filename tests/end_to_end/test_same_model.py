@@ -121,7 +121,7 @@ def test_both_limb_widths_give_one_model(tmp_path):
         parties.train(frames[0], "d", "here", "--n-estimators=2")
         files = [f"--active={tmp_path / 'bank-here.csv'}", f"--passive={parties.write('telco', frames[1])}"]
     portable = os.environ | {"SECUREBOOST_KERNEL": "portable"}
-    options = ["--id=id", "--label=y", "--n-estimators=2", f"--out={tmp_path / 'portable'}"]
+    options = ["--id=id", "--label=y", "--n-estimators=2", "--mode=blind", f"--out={tmp_path / 'portable'}"]
     result = cli_process("simulate", *files, *options, env=portable)
     assert result.returncode == 0, result.stderr
     assert stored(tmp_path / "portable" / "active", "model") == stored(parties.bank, "here")

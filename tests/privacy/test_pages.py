@@ -37,7 +37,7 @@ def test_the_policy_page_lists_every_logged_event():
 
 def test_the_policy_page_lists_every_term_with_its_default():
     listed = dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", (ROOT / "docs/policy.md").read_text(), re.MULTILINE))
-    defaults = Grant(columns=[]).model_dump()
+    defaults = Grant.new([]).model_dump()
     assert defaults.keys() <= listed.keys()
     for term in defaults.keys() - {"columns", "until"}:
         assert json.loads(listed[term].strip("`")) == defaults[term]

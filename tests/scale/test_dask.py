@@ -184,7 +184,16 @@ def test_a_simulation_gives_the_cluster_to_one_party(cluster, calls, tmp_path):
     for name, frame in zip(("active", "passive"), frames, strict=False):
         frame.to_csv(tmp_path / f"{name}.csv", index=False)
     files = [f"--{name}={tmp_path / name}.csv" for name in ("active", "passive")]
-    cli("simulate", *files, "--id=id", "--label=y", f"--out={tmp_path}", "--n-estimators=1", *cluster.flags)
+    cli(
+        "simulate",
+        *files,
+        "--mode=blind",
+        "--id=id",
+        "--label=y",
+        f"--out={tmp_path}",
+        "--n-estimators=1",
+        *cluster.flags,
+    )
     assert list(cluster.client.get_metadata(["secureboost-parties"])) == ["active"]
     assert calls.by_worker("encrypt") and len(pd.read_csv(tmp_path / "predictions.csv")) == len(frames[0])
 
