@@ -82,7 +82,8 @@ class People:
         # Last year's stay, in case the clock is wrong.
         for table in _TABLES:
             self._file.delete(table, "peer = ? AND year < ? - 1", *self._key)
-        distinct, met = np.unique(marks), 0
+        # Asked for counts, NumPy sorts, which is many times quicker here than its hash table.
+        distinct, met = np.unique(marks, return_counts=True)[0], 0
         for span, page in self._pages(distinct):
             if new := page.include(distinct[span], 0)[1]:
                 self._write(page)
