@@ -2,7 +2,7 @@
 
 import re
 from datetime import date
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, StringConstraints
 
@@ -14,7 +14,7 @@ from secureboost.storage import StrictModel
 # Safe as a file name, and free of the separators in PEER:DATASET, PEER.ALIAS and MODEL@VERSION.
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 Name = Annotated[str, StringConstraints(pattern=f"^{NAME_PATTERN}$")]
-Purpose = Literal["train", "predict"]
+Purpose = Literal["train", "predict", "explain"]
 # The ledger and the wire hold 64 bits.
 Quota = Annotated[int, Field(ge=0, lt=1 << 63)]
 
@@ -36,7 +36,7 @@ class Grant(StrictModel):
     publish_names: bool = False
     # By column name, the text that this peer may show its customers.
     reasons: dict[str, str] = Field(default={})
-    purposes: list[Purpose] = Field(default=list(get_args(Purpose)))
+    purposes: list[Purpose] = Field(default=["train", "predict"])
     until: date | None = None
     # A grant that omits this was written when it meant blind. `new` gives today's default.
     modes: list[Annotated[str, AfterValidator(lambda name: mode_named(name).name)]] = Field(
@@ -71,6 +71,7 @@ class Grant(StrictModel):
         return default.model_copy(
             update={
                 "modes": default.modes if self.modes else [],
+                "purposes": [purpose for purpose in self.purposes if purpose != "explain"],
                 **{term: max(getattr(self, term), getattr(default, term)) for term in _FLOORS},
                 **{term: min(getattr(self, term), getattr(default, term)) for term in _CEILINGS},
             }
