@@ -17,7 +17,7 @@ from secureboost.audit.trials import Trials
 from secureboost.data import read_table
 from secureboost.errors import InputError
 from secureboost.options import ExampleOptions, TrainingOptions, check_training_options
-from secureboost.protocol.modes import MODES
+from secureboost.protocol.modes import DEFAULT_MODE, MODES
 
 
 def audit_files(
@@ -47,9 +47,9 @@ def audit_files(
         examples = read_examples(active, id_columns, label or LABEL, parts, options, encoding)
         if len(runs) > 1 and set(examples.table.columns) <= set(examples.reserved):
             observer.say("The active party has no feature for a local tree, so rl is left out.")
-            runs = [each for each in runs if not MODES[each.mode].local_trees]
+            runs = [each for each in runs if not MODES[str(each.mode)].local_trees]
         trials = Trials(Path(scratch), examples, passive, encoding, observer)
-        found = {each.mode: trials.attack(trials.record(each)) for each in runs}
+        found = {str(each.mode): trials.attack(trials.record(each)) for each in runs}
     one_leaf = np.zeros((1, len(trials.classes)), np.int32)
     rows, purity = len(trials.classes), leaf_purity(one_leaf, trials.classes)[0]
     return Findings(summarise(ACTIVE, rows, found), rows, trials.event, purity, found)
@@ -57,7 +57,7 @@ def audit_files(
 
 def _runs(options: TrainingOptions) -> list[TrainingOptions]:
     if options.mode != "all":
-        return [replace(options, retry_seconds=0)]
+        return [replace(options, mode=options.mode or DEFAULT_MODE.name, retry_seconds=0)]
     # A cipher applies to the modes that have it. One that no mode has is left in, to be refused.
     known = {cipher for mode in MODES.values() for cipher in mode.ciphers}
     return [
