@@ -1,12 +1,10 @@
 """Weighted metrics of predictions, which are (rows, outputs): values or probabilities.
 
-scikit-learn computes them, and is imported only then. The plain means that every round takes stay in NumPy,
-where they cost a tenth of what its checks of the input do.
+Importing scikit-learn takes a second, so it computes only the deviances. The metrics that every training run
+ends with stay in NumPy, and the tests compare them with scikit-learn's.
 """
 
 import math
-from importlib import import_module
-from typing import Any
 
 import numpy as np
 
@@ -33,13 +31,11 @@ def score(
     if not weights.sum() > 0:
         return math.nan
     if metric.endswith("deviance"):
+        from sklearn.metrics import mean_tweedie_deviance
+
         power = {"poisson-deviance": 1, "gamma-deviance": 2, "tweedie-deviance": tweedie_power}[metric]
         try:
-            return float(
-                _sklearn().mean_tweedie_deviance(
-                    labels, predictions[:, 0], sample_weight=weights, power=power
-                )
-            )
+            return float(mean_tweedie_deviance(labels, predictions[:, 0], sample_weight=weights, power=power))
         except ValueError:  # A label is outside the support.
             return math.nan
     if metric in ("auc", "ks", "f1"):
@@ -105,20 +101,20 @@ def _row_values(metric: str, labels: Float64s, predictions: Float64s) -> Float64
     return (first - labels) ** 2 if metric == "rmse" else np.abs(first - labels)
 
 
-def roc_curve(events: Bools, scores: Float64s, weights: Float64s | None = None) -> tuple[Float64s, Float64s]:
+def roc_curve(events: Bools, scores: Float64s, weights: Float64s | float = 1.0) -> tuple[Float64s, Float64s]:
     """Return the true and false positive rates at each distinct threshold, from the highest."""
-    false, true, _ = _sklearn().roc_curve(events, scores, sample_weight=weights, drop_intermediate=False)
-    return true, false
+    order = np.argsort(-scores)
+    last_of_ties = np.append(np.diff(scores[order]) != 0, True)
+    true, false = (
+        np.append(0, np.cumsum((side * weights)[order])[last_of_ties]) for side in (events, ~events)
+    )
+    with np.errstate(invalid="ignore"):
+        return true / true[-1], false / false[-1]
 
 
 def _one_against_rest(metric: str, events: Bools, scores: Float64s, weights: Float64s) -> float:
     if metric == "f1":
-        return float(_sklearn().f1_score(events, scores > 0, sample_weight=weights, zero_division=0))
-    if not (weights[events].any() and weights[~events].any()):
-        return math.nan
+        actual_and_chosen = weights @ (events + scores)
+        return float(2 * weights @ (events * scores) / actual_and_chosen) if actual_and_chosen else 0.0
     true, false = roc_curve(events, scores, weights)
     return float(np.trapezoid(true, false) if metric == "auc" else np.abs(true - false).max())
-
-
-def _sklearn() -> Any:
-    return import_module("sklearn.metrics")
