@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from secureboost import SecureBoostClassifier, simulate
+from secureboost import SecureBoostClassifier, scorer, simulate
 
 table, y = load_breast_cancer(return_X_y=True, as_frame=True)
 table["patient"] = table.index
@@ -24,12 +24,12 @@ prepare = make_column_transformer(
 ).set_output(transform="pandas")
 
 with simulate(passive=passive, id="patient") as federation:
-    # Scorers need a prediction for every row, so keep the rows that every party holds.
+    # roc_auc_score needs a prediction for every row, so keep the rows that every party holds.
     common = federation.common(X)
     X_train, X_test, y_train, y_test = train_test_split(X[common], y[common], random_state=0)
     pipeline = Pipeline([("prepare", prepare), ("boost", SecureBoostClassifier(federation, n_estimators=3))])
     search = GridSearchCV(
-        pipeline, {"boost__max_depth": [1, 3]}, scoring="roc_auc", cv=2, error_score="raise"
+        pipeline, {"boost__max_depth": [1, 3]}, scoring=scorer("auc"), cv=2, error_score="raise"
     )
     search.fit(X_train, y_train)
     auc = roc_auc_score(y_test, search.predict_proba(X_test)[:, 1])

@@ -19,12 +19,12 @@ CELLS = 1 << 2 * _DIGIT_BITS
 # Scores keep this many bits after the point, and are clamped below 2**_RANGE, where a probability is 0 or 1.
 _SCORE_FRACTION, _RANGE = 17, 5
 _SCORE_BITS = _SCORE_FRACTION + _RANGE + 2
-# The weights of a side are scaled to a mean of 2**this or more.
-_WEIGHT_BITS = 8
+# The weights of a side are scaled to a mean of 2**this or more, as far as four counts fit in one number.
+_WEIGHT_BITS, _MOST_COUNT_BITS = 8, 32
 _RATE_FRACTION = 20
 # So few rows are added up before their counts are widened, which keeps the products narrow.
-_BUNDLE = 63
-_BATCH_ROWS = 32 * _BUNDLE
+_BUNDLE = 255
+_BATCH_ROWS = 8 * _BUNDLE
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ def roc_curves(
 ) -> RocCurves:
     """`scores` and the private `events` are (rows, outputs), and the private `weights` (sets, rows)."""
     rows, outputs = scores.shape
-    cells, bits = _cells(mpc, scores.transpose(1, 0)), rows.bit_length() + _WEIGHT_BITS * weighted + 2
+    bits = min(rows.bit_length() + _WEIGHT_BITS * weighted + 2, _MOST_COUNT_BITS)
+    cells = _cells(mpc, scores.transpose(1, 0))
     histograms, totals = [], []
     for output in range(outputs):
         sides = np.concatenate([weights * events[:, output], weights * ~events[:, output]])
@@ -64,8 +65,7 @@ def roc_curves(
             sums = sides.sum(axis=1, keepdims=True)
             sides = np.ldexp(sides / np.where(sums > 0, sums, 1), bits - 2)
         counts = fixed(sides, 0)
-        lines = private(mpc, counts.T, bits if weighted else _BUNDLE.bit_length() + 1)
-        histograms.append(_histogram(mpc, cells[output], lines, bits))
+        histograms.append(_histogram(mpc, cells[output], counts, weighted, bits))
         totals.append(counts.sum(axis=1))
 
     whole = np.reshape(totals, (outputs, 2, -1, 1))
@@ -87,19 +87,32 @@ def _cells(mpc: Arithmetic, scores: Shared) -> Shared:
     return mpc.truncate(mpc.multiply(scores + negated_lowest, factors, bits), _SCORE_BITS)
 
 
-def _histogram(mpc: Arithmetic, cells: Shared, weights: Shared, bits: int) -> Shared:
-    """From (rows,) and (rows, sides), return (sides, cells)."""
-    upper = mpc.truncate(cells, _DIGIT_BITS)
-    digits = stack([upper, (cells - (upper << _DIGIT_BITS)).narrow(upper.bits)])
-    parts = []
+def _histogram(mpc: Arithmetic, cells: Shared, weights: Int64s, weighted: bool, bits: int) -> Shared:
+    """From (rows,) and the private (sides, rows), return (sides, cells).
+
+    A row's weights travel as the fields of one number, which are taken apart once a bundle is added up.
+    """
+    field, bundle = (bits - 1, _BATCH_ROWS) if weighted else (_BUNDLE.bit_length(), _BUNDLE)
+    places = np.array([1 << field * side for side in range(len(weights))], object)
+    packed = (private(mpc, weights.T, field * len(weights) + 1) * places).sum(1)
+    lower, upper = _split(mpc, cells, _DIGIT_BITS)
+    digits, parts = stack([upper.narrow(lower.bits), lower]), []
     for start in range(0, len(cells), _BATCH_ROWS):
         rows = slice(start, start + _BATCH_ROWS)
         marks = mpc.one_hot(digits[:, rows], 1 << _DIGIT_BITS)
-        by_lower = mpc.select(marks[1, :, None, :], weights[rows, :, None])
-        lines = mpc.select(marks[0, :, :, None, None], by_lower[:, None])
-        bundles = lines.total(lambda each: np.add.reduceat(each, np.arange(0, len(each), _BUNDLE)))
-        parts.append(mpc.extend(bundles, bits).sum(0))
-    return stack(parts).sum(0).transpose(1, 0, 2).reshape(-1, CELLS)
+        lines = mpc.select(marks[0, :, :, None], mpc.select(marks[1], packed[rows, None])[:, None])
+        parts.append(lines.total(lambda each: np.add.reduceat(each, np.arange(0, len(each), bundle))))
+    rest, sides = concatenate(parts).reshape(-1, CELLS), []
+    for _ in weights[1:]:
+        side, rest = _split(mpc, rest, field)
+        sides.append(side)
+    return mpc.extend(stack([*sides, rest]), bits).sum(1)
+
+
+def _split(mpc: Arithmetic, x: Shared, bits: int) -> tuple[Shared, Shared]:
+    """The low bits, and the others."""
+    upper = mpc.truncate(x, bits)
+    return (x - (upper << bits)).narrow(bits + 1), upper
 
 
 def _largest(mpc: Arithmetic, values: Shared) -> Shared:
