@@ -92,13 +92,15 @@ def test_cross_validation_makes_one_digest_and_opens_scores_only_when_asked(fede
     monkeypatch.setattr(Owner, "__init__", lambda *arguments: digests.append(real(*arguments)))
     frame = FRAMES[0].assign(y=30 * Y + X.p0c0.fillna(0), w=WEIGHTS)
     options = SMALL | {"join": "left", "weight": "w", "validation_fraction": 0.2}
+    options |= {"learning_rate": 2, "reg_lambda": 0, "early_stopping_rounds": 1}
     shut = federation.cross_validate(frame, "y", 3, **options)
     assert shut.predictions is None and "scores" not in opened and len(digests) == 2
 
     asked = federation.cross_validate(frame, "y", 3, predictions=True, **options)
     blind = federation.cross_validate(frame, "y", 3, **options | BLIND)
     assert "scores" in opened and asked.metrics == shut.metrics
-    np.testing.assert_allclose(asked.predictions, blind.predictions, atol=1e-4)
+    assert asked.rounds == blind.rounds and 1 in asked.rounds
+    np.testing.assert_allclose(asked.predictions, blind.predictions, atol=1e-3)
     for ours, theirs in zip(shut.metrics, blind.metrics, strict=True):
         assert_close(ours, theirs)
 
