@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from secureboost.arrays import UInt16s, UInt64s
 from secureboost.boosting.binning import FeatureBins
@@ -46,10 +46,12 @@ class SealedTrees(StrictModel):
     group: int
     outputs: PositiveInt
     trees: list[SealedTree]
+    # How many ids the active party paid for when the run began. A left join computes on that many rows.
+    ids: NonNegativeInt = 0
     continued_at: list[int] = Field(default=[])
 
-    def continued(self) -> "SealedTrees":
-        return self.model_copy(update={"continued_at": [*self.continued_at, len(self.trees)]})
+    def continued(self, ids: int) -> "SealedTrees":
+        return self.model_copy(update={"ids": ids, "continued_at": [*self.continued_at, len(self.trees)]})
 
 
 class StoredRound(Versioned):
@@ -154,6 +156,8 @@ class PartStore:
     def save_draft(self, draft: Draft) -> None:
         if self._path(draft.part.run, "json").exists():
             raise ProtocolError("this run has already stored a model")
+        # The rounds of an earlier draft were grown on its rows and columns, and perhaps with other parties.
+        shutil.rmtree(self._path(draft.part.run, "rounds"), ignore_errors=True)
         marks = {} if draft.marks is None else {"marks": draft.marks}
         write_archive(self._path(draft.part.run, "npz"), draft.part, {"binned": draft.binned, **marks})
 
@@ -171,18 +175,27 @@ class PartStore:
         return Draft(part, binned, arrays.get("marks"))
 
     def save_round(self, run: str, number: int, grown: StoredRound) -> None:
-        """A round that is grown again replaces the earlier one."""
-        write_record(self._path(run, "rounds") / f"{number}.json", grown)
+        """A round that is grown again replaces the earlier one, and those that followed it go first."""
+        end = next(later for later in itertools.count(number + 1) if not self.has_round(run, later))
+        for later in reversed(range(number + 1, end)):
+            self._round_path(run, later).unlink(missing_ok=True)
+        write_record(self._round_path(run, number), grown)
         self.keep_draft(run)
 
     def load_round(self, run: str, number: int) -> StoredRound:
-        if not (path := self._path(run, "rounds") / f"{number}.json").exists():
+        if not self.has_round(run, number):
             raise RefusedError("it lacks a round of this run; train again without --resume")
-        return read_record(path, StoredRound)
+        return read_record(self._round_path(run, number), StoredRound)
+
+    def has_round(self, run: str, number: int) -> bool:
+        return self._round_path(run, number).exists()
 
     def keep_draft(self, run: str) -> None:
         with suppress(FileNotFoundError):
             os.utime(self._path(run, "npz"))
+
+    def _round_path(self, run: str, number: int) -> Path:
+        return self._path(run, "rounds") / f"{number}.json"
 
     def _path(self, run: str, suffix: str) -> Path:
         return self._folder / f"{checked_run(run)}.{suffix}"
