@@ -127,6 +127,7 @@ class SealedTraining(ExitStack):
     def _keep_scores(self, _: wire.KeepScores) -> None:
         # However many folds follow, one number a row is opened.
         if self._kept is None:
+            assert self._draft.marks is not None
             self._conversation.charge_scores(self._part(), self._draft.marks, fold=1)
         self._kept = self._scores.add_to(self._kept)
 

@@ -56,7 +56,7 @@ class Known:
         masks = np.array(list(targets.masks.values()))
         weights = np.where(masks, 1.0 if targets.weights is None else targets.weights, 0)
         used = weights.any(axis=0)
-        rows = np.where(used, np.arange(len(used)), used.argmax())
+        rows = np.where(used, np.arange(len(base)), used.argmax())
         return Known(targets.labels[rows], weights, base[rows], unit, targets.train)
 
     @staticmethod

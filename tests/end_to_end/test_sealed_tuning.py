@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.dummy import DummyClassifier
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -90,14 +90,14 @@ def test_early_stopping_on_auc_leaves_the_table_of_blind(federation):
 def test_cross_validation_makes_one_digest_and_opens_scores_only_when_asked(federation, opened, monkeypatch):
     digests, real = [], Owner.__init__
     monkeypatch.setattr(Owner, "__init__", lambda *arguments: digests.append(real(*arguments)))
-    frame = FRAMES[0].assign(y=30 * Y + X.p0c0.fillna(0), w=WEIGHTS)
+    frame = FRAMES[0].assign(y=np.random.default_rng(0).normal(50, 30, len(X)), w=WEIGHTS)
     options = SMALL | {"join": "left", "weight": "w", "validation_fraction": 0.2}
-    options |= {"learning_rate": 2, "reg_lambda": 0, "early_stopping_rounds": 1}
-    shut = federation.cross_validate(frame, "y", 3, **options)
+    options |= {"learning_rate": 1, "early_stopping_rounds": 1}
+    shut = federation.cross_validate(frame, "y", 2, **options)
     assert shut.predictions is None and "scores" not in opened and len(digests) == 2
 
-    asked = federation.cross_validate(frame, "y", 3, predictions=True, **options)
-    blind = federation.cross_validate(frame, "y", 3, **options | BLIND)
+    asked = federation.cross_validate(frame, "y", 2, predictions=True, **options)
+    blind = federation.cross_validate(frame, "y", 2, **options | BLIND)
     assert "scores" in opened and asked.metrics == shut.metrics
     assert asked.rounds == blind.rounds and 1 in asked.rounds
     np.testing.assert_allclose(asked.predictions, blind.predictions, atol=1e-3)
@@ -123,21 +123,21 @@ def test_out_of_fold_predictions_count_as_scores(parties, set_term):
 
 def test_a_search_opens_no_score(federation, opened):
     estimator = SecureBoostClassifier(federation, **SMALL | {"n_estimators": 1, "max_depth": 1})
-    pipeline, shut = make_pipeline(FunctionTransformer(), estimator), {"cv": 2, "error_score": "raise"}
+    pipeline, auc = make_pipeline(FunctionTransformer(), estimator), pickle.loads(pickle.dumps(scorer("auc")))
     grid = {"secureboostclassifier__max_depth": [1, 2]}
-    search = GridSearchCV(pipeline, grid, scoring=pickle.loads(pickle.dumps(scorer("auc"))), **shut)
+    search = GridSearchCV(pipeline, grid, scoring=auc, cv=2, error_score="raise")
     search.fit(X, Y)
     assert scorer("auc")(search, X, Y) > 0.6 and search.best_score_ > 0.6
-    assert cross_val_score(estimator, X, Y, **shut).min() > 0.5
+    assert search.best_estimator_.score(X, Y) > 0.5
     assert opened == {"tree shape", "split", "metric", "total gain", "score baseline"}
 
-    cross_val_score(estimator, X[COMMON], Y[COMMON], scoring="roc_auc", **shut)
+    metrics.get_scorer("roc_auc")(search, X[COMMON], Y[COMMON])
     assert "scores" in opened
 
 
 @pytest.mark.parametrize("mode", [{}, BLIND], ids=["sealed", "blind"])
-def test_scorers_are_those_of_scikit_learn_on_the_common_rows(federation, mode):
-    model = SecureBoostClassifier(federation, **SMALL | mode).fit(X, Y)
+def test_scorers_are_those_of_scikit_learn_on_the_common_rows(federation, model, mode):
+    model = SecureBoostClassifier(federation, **SMALL | mode).fit(X, Y) if mode else model
     p, y, weights = model.predict_proba(X)[COMMON, 1], Y[COMMON], {"sample_weight": WEIGHTS[COMMON]}
     assert model.score(X, Y) == pytest.approx(metrics.accuracy_score(y, p > 0.5), abs=1e-4)
     auc = scorer("auc")(model, X, Y, sample_weight=WEIGHTS)

@@ -35,9 +35,10 @@ def measure_metric(batch: Batch, metric: str, labels: Float64s, weights: Float64
     check_choice(f"For the objective {forest.objective}, the metric", metric, choices)
     if np.any(weights < 0):
         raise InputError("Weights must be 0 or more.")
-    task = {"metric": "rmse" if metric == "r2" else metric, "labels": labels, "weights": weights}
-    sealed = batch.run(partial(_on_shares, **task)) if batch.model.sealed else None
-    value, rows = sealed or _from_scores(batch, **task)
+    name = "rmse" if metric == "r2" else metric
+    on_shares = partial(_on_shares, metric=name, labels=labels, weights=weights)
+    sealed = batch.run(on_shares) if batch.model.sealed else None
+    value, rows = sealed or _from_scores(batch, name, labels, weights)
     if metric != "r2":
         return value
     labels, weights = labels[rows], weights[rows]
@@ -82,8 +83,9 @@ def _on_shares(
         known = Known.of(
             Targets(labels[rows], weights[rows], np.ones(len(rows), np.bool_)), base, predictor.unit
         )
-        (found,) = open_metrics(Scores(mpc, plan, known, totals, forest.rounds)) or ()
-    return found.get(metric, nan), rows
+        found = open_metrics(Scores(mpc, plan, known, totals, forest.rounds))
+    assert found is not None
+    return found[0].get(metric, nan), rows
 
 
 def _counted(batch: Batch, rows: Int64s, weights: Float64s) -> Int64s:
