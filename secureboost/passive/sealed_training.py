@@ -13,6 +13,7 @@ from secureboost.errors import ProtocolError, RefusedError
 from secureboost.passive.conversation import Conversation
 from secureboost.passive.ledger import Cost
 from secureboost.passive.parts import Draft, PassivePart, StoredRound
+from secureboost.protocol.modes import MODES
 from secureboost.protocol.sealed import SumsByBin, answer_seal, read_metric_plan, read_plan
 from secureboost.protocol.training import tell_features
 from secureboost.sealed.baseline import open_baseline
@@ -125,6 +126,7 @@ class SealedTraining(ExitStack):
         open_metrics(self._scores)
 
     def _keep_scores(self, _: wire.KeepScores) -> None:
+        self._conversation.permit.check_use("predict", MODES[self._plan.mode], [])
         # However many folds follow, one number a row is opened.
         if self._kept is None:
             assert self._draft.marks is not None

@@ -66,6 +66,7 @@ def set_term(parties):
         cli("policy", parties.root / "telco", "d", "--with=bank", f"--set={term}")
 
     yield set_term
+    set_term('purposes=["train","predict"]')
     for term in "max_scores_per_person=1000000", "max_measurements=1000000", "disclosure_limit=1e9":
         set_term(term)
 
@@ -115,10 +116,14 @@ def test_out_of_fold_predictions_count_as_scores(parties, set_term):
     assert facts["metrics"]["fold 1"]["logloss"] == pytest.approx(
         metrics.log_loss(rows.y, rows.prediction), 3e-4
     )
-    set_term("max_scores_per_person=1")
+    for term, reason in (
+        ("max_scores_per_person=1", "max_scores_per_person"),
+        ('purposes=["train"]', "purposes"),
+    ):
+        set_term(term)
+        with pytest.raises(RefusedError, match=reason):
+            cli(*command, "--out", out)
     assert cli(*command).json == facts
-    with pytest.raises(RefusedError, match="max_scores_per_person"):
-        cli(*command, "--out", out)
 
 
 def test_a_search_opens_no_score(federation, opened):
