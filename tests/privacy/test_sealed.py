@@ -1,5 +1,6 @@
 """The sealed mode between real services: what it opens, and what its messages and files show."""
 
+import ast
 import io
 import itertools
 import json
@@ -156,9 +157,20 @@ def test_each_party_is_told_the_shape_and_only_its_own_splits(varied):
         assert [record >= 0 for record in varied.trees[party][0].record] == [each == party for each in owners]
 
 
-def test_the_page_lists_every_opening_and_all_of_both_plans():
+def test_the_page_lists_every_opening_in_the_source_and_all_of_both_plans():
     named = set(re.findall(r"`([\w ]+)`", (ROOT / "docs/sealed.md").read_text()))
-    assert not {*OPENED, *Plan.model_fields, *MetricPlan.model_fields} - {"version", *named}
+    sources = [file.read_text() for file in ROOT.glob("secureboost/**/*.py")]
+    purposes = {
+        ast.literal_eval(node.args[-1])
+        for text in sources
+        if "crypto.mpc import" in text
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Call)
+        and re.search(r"\b(open|open_rounded|_open_to)$", ast.unparse(node.func))
+        and isinstance(node.args[-1], ast.Constant)
+    } | set(re.findall(r'PURPOSE = "(.*)"', "".join(sources)))
+    assert purposes >= OPENED.keys()
+    assert not {*purposes, *Plan.model_fields, *MetricPlan.model_fields} - {"version", *named}
 
 
 def sizes(run):
