@@ -4,6 +4,7 @@ They are forked from a server that has loaded the modules and kernels, but has n
 """
 
 import faulthandler
+import gc
 import importlib
 import multiprocessing
 import os
@@ -14,13 +15,17 @@ import threading
 from collections import Counter
 from pathlib import Path
 
+import typer
 from numba.core.dispatcher import Dispatcher
 
 from secureboost import cli
+from secureboost.crypto.ot import silent
 from secureboost.transport.link import Link
 
 HANG_SECONDS = 90
 _LOADED = "FAULTS_LOADED"
+# By the message that begins it.
+_PHASES = {"begin": "training", "seal": "training", "finish": "saving", "commit": "saving"}
 _FILE_EVENTS = ("tempfile.mkstemp", "os.rename", "os.link", "os.remove")
 
 
@@ -48,6 +53,11 @@ if _LOADED in os.environ:
         for _key, _signatures in _kernels.items():
             for _signature in _signatures:
                 getattr(_module, _key).compile(_signature)
+    silent._matrix()
+    _command = typer.main.get_command(cli.make_app())
+    typer.main.get_command = lambda _: _command
+    # The collector would make each process copy every page that holds an object.
+    gc.freeze()
 
 
 class Command:
@@ -104,8 +114,8 @@ class _Steps:
         sys.addaudithook(lambda event, _: event in _FILE_EVENTS and self._step("saving"))
 
     def _message(self, link, kind):
-        if kind in ("begin", "commit"):
-            self._phases[link] = "training" if kind == "begin" else "saving"
+        if kind in _PHASES:
+            self._phases[link] = _PHASES[kind]
         self._step(self._phases.get(link, "alignment"))
 
     def _step(self, phase):
