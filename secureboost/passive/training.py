@@ -160,7 +160,6 @@ class TrainingRun:
         )
 
     def _resume(self) -> Draft:
-        self._permit.check_alignment(self._plan.align)
         draft = self._parts.load_draft(self._plan.run)
         if draft.part.dataset != self._permit.name:
             raise RefusedError("this run began on another data set")

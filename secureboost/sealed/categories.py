@@ -104,12 +104,14 @@ class Categories:
         own = mpc.switch(owners, positions[:, None] == self._positions).apply(table).sum(1)
         above = own[:, : len(bins)] - mpc.extend(first_left, bits)[:, None]
         margins = concatenate([above, mpc.extend(missing_left, bits)[:, None] - 1], -1)
-        below, empty = mpc.is_negative(stack([margins, own[:, len(bins) :] - 1]))
+        signs = mpc.is_negative(stack([margins, own[:, len(bins) :] - 1]))
+        below, filled = signs[0], ~signs[1]
 
-        filled, low = mpc.to_integer(stack([~empty, mpc.both(~empty, below)]), _BIN_BITS + 2)
-        first_is_low = mpc.less(filled.cumsum(1) - filled, low)
-        swapped = reduce(xor, (first_is_low[:, bin] for bin in bins))
-        return ~mpc.both(~empty, below ^ swapped[:, None]), swapped
+        counts = mpc.to_integer(stack([filled, mpc.both(filled, below)]), _BIN_BITS + 2)
+        # This holds at one bin at most: the first that is filled, if XGBoost would send it right.
+        first_is_below = mpc.less(counts[0].cumsum(1) - counts[0], counts[1])
+        swapped: Bits = reduce(xor, (first_is_below[:, bin] for bin in bins))
+        return ~mpc.both(filled, below ^ swapped[:, None]), swapped
 
     def split(self, position: int, left: Bools) -> Split:
         """The owner's record, from its line of `sides`."""
