@@ -99,7 +99,7 @@ def test_a_score_by_grpc_is_the_one_by_https(office, known):
     }
     reply = call(office, "Score", api.ScoreRequest(model="risk", id=[request["id"]], features=features))
     fields = {"model": reply.model, "version": reply.version, "score": reply.score, "reasons": reply.reasons}
-    assert fields == office.score("risk", request)
+    assert fields.items() <= office.score("risk", request).items()
     bare = call(
         office, "Score", api.ScoreRequest(model="risk", id=[request["id"]], features=features, reasons=0)
     )

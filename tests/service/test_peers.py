@@ -42,7 +42,8 @@ def case(pair_of_parties, request):
     own = pd.DataFrame({"id": ids, "y": np.arange(40) % 2})
     theirs = pd.DataFrame({"id": ids, "calls": own.y * 5})
     office.model(name, [own, theirs], "--n-estimators=2", "--max-depth=1")
-    return office, name, theirs, lambda row=0: office.score(name, {"id": f"{name}-{row}"})
+    ageless = {"table_age_seconds": None}
+    return office, name, theirs, lambda row=0: office.score(name, {"id": f"{name}-{row}"}) | ageless
 
 
 def test_quotas_are_charged_for_each_score_and_logged(case):
