@@ -50,6 +50,10 @@ class Fact(Enum):
         ),
     )
     SCORES = "active", "The score of each row that it asks for"
+    REASONS = (
+        "active",
+        "The names of each such row's strongest reasons, and an additive model's curves for its own columns",
+    )
 
     def __init__(self, role: str, text: str) -> None:
         self.role, self.text = role, text
@@ -89,7 +93,16 @@ class Mode:
 
 
 _ALWAYS = frozenset(
-    {Fact.IDS, Fact.PLAN, Fact.LOOKUP_TABLE, Fact.COLUMNS, Fact.OVERFLOW, Fact.METRICS, Fact.SCORES}
+    {
+        Fact.IDS,
+        Fact.PLAN,
+        Fact.LOOKUP_TABLE,
+        Fact.COLUMNS,
+        Fact.OVERFLOW,
+        Fact.METRICS,
+        Fact.SCORES,
+        Fact.REASONS,
+    }
 )
 _BLIND = _ALWAYS | {Fact.SUMS, Fact.PATHS}
 MODES = {

@@ -56,6 +56,7 @@ OPENED = {
     "total gain": Fact.METRICS,
     "score baseline": Fact.BASELINE,
     "scores": Fact.SCORES,
+    "reasons": Fact.REASONS,
 }
 # Every field that travels in the clear, by what it tells. None is for those that follow from no row's values.
 IN_THE_CLEAR = {
@@ -65,7 +66,8 @@ IN_THE_CLEAR = {
     Fact.SHAPES: "gaps",
     Fact.STEPS: "plan features",
     Fact.PARTNERS: "peers group party apart",
-    None: "dataset run tag kept mode cipher key_bits purposes modes snapshot table_time id_columns",
+    None: "dataset run tag kept mode cipher key_bits purposes modes snapshot table_time id_columns "
+    "groups reasons",
 }
 
 
@@ -118,7 +120,7 @@ def varied(three):
     labels = 9 * high[0] + np.where(high[0], high[1], high[2])
     frames = [pd.DataFrame({"id": IDS, "x": codes[0], "y": labels + 0.5})]
     frames += [pd.DataFrame({"id": IDS, "kind": np.array(list("pqrs"))[each]})[5:] for each in codes[1:]]
-    return watch(three, "varied", frames, "--join=left", "--validation-fraction=0.2")
+    return watch(three, "varied", frames, "--join=left", "--validation-fraction=0.2", reasons=True)
 
 
 def fields_of(message):
@@ -153,7 +155,7 @@ def test_each_party_is_told_the_shape_and_only_its_own_splits(varied):
         }
         assert (np.concatenate(learned["tree shape"]) - 1).tolist() == owners[:3]
         assert [len(each) for each in learned["split"] + learned["categories"]] == [1] * (1 + (party > 0))
-        assert [len(each) for each in learned["scores"]] == [ROWS] * (party == 0)
+        assert [len(each) for each in learned["scores"]] == [ROWS, 60] * (party == 0)
         assert [record >= 0 for record in varied.trees[party][0].record] == [each == party for each in owners]
 
 

@@ -46,7 +46,7 @@ class Watched:
     """`learned` has (party, purpose, values) for each opening that gave a party something.
 
     `trees` are each party's stored ones, `sums` its shares of the sums by bin, and `links` each passive
-    party's two transcripts.
+    party's transcripts.
     """
 
     learned: list
@@ -103,7 +103,7 @@ def stored_trees(parties, name):
     return [model.forest.trees, *(part.sealed.trees for part in parts)]
 
 
-def watch(parties, name, frames, *options):
+def watch(parties, name, frames, *options, reasons=False):
     learned, sums = [], defaultdict(list)
 
     def opened(values, mpc, _, __, purpose):
@@ -117,8 +117,11 @@ def watch(parties, name, frames, *options):
     with spying(Arithmetic, "open", opened), spying(PooledSums, "histograms", summed):
         said = parties.train(frames[0], name, name, *SEALED, *options)
         scores = parties.predict(frames[0], name).prediction.to_numpy()
+        if reasons:
+            asked = parties.write("bank-asked", frames[0][:60])
+            cli("explain", parties.bank, asked, f"--model={name}", f"--out={parties.root / 'reasons.csv'}")
         await_idle()
-    links = {peer: parties.transcripts[peer][-2:] for peer in parties.passive}
+    links = {peer: parties.transcripts[peer][-2 - reasons :] for peer in parties.passive}
     return Watched(learned, sums, stored_trees(parties, name), links, scores, said.stdout + said.stderr)
 
 
