@@ -130,6 +130,17 @@ def test_ids_that_no_longer_match_are_counted_marked_and_compared(office):
     assert "in training" not in run(office, "predict", BANK, "left")[0].stderr
 
 
+def test_a_left_join_that_saw_nobody_absent_scores_nobody_absent(office):
+    office.train(BANK[:HELD], "d", "whole", *QUICK, "--join=left")
+    said, table = run(office, "explain", BANK, "whole")
+    assert table.prediction.isna().tolist() == [False] * HELD + [True] * (ROWS - HELD)
+    assert table.reason_1[HELD:].isna().all() and "rows of which it lacks some" in said.stderr
+    assert office.predict(BANK, "whole", ACCEPT).prediction.notna().all()
+    held, lacking = (office.score("whole", request) for request in requests_for(BANK[HELD - 1 : HELD + 1]))
+    assert held["score"] == pytest.approx(table.prediction[HELD - 1])
+    assert lacking["error"] == "unknown_id"
+
+
 def test_a_left_join_that_has_lost_nearly_all_ids_is_refused_and_shown_by_drift(office):
     respelled = BANK.assign(id=BANK.id.where(BANK.index < 4, BANK.id.str[1:]))
     with pytest.raises(InputError, match="telco holds 4 of the 400 ids"):

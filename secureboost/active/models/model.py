@@ -148,6 +148,11 @@ class Model:
     def join(self) -> str:
         return str(self.part.options["join"])
 
+    @property
+    def needed_peers(self) -> list[str]:
+        """Those that held every training row: the model knows nothing of people whom they lack."""
+        return [peer.name for peer in self.part.peers if peer.rows == self.part.rows]
+
     def check_join(self, join: str) -> None:
         if self.part.peers and (self.join, join) == ("inner", "left"):
             raise InputError(

@@ -35,8 +35,6 @@ def match_faults(model: Model, rates: Mapping[str, Rate], observer: Observer) ->
         advice = "Check that its table is whole, and that both parties write the ids as they did."
         if has_vanished(then, now):
             faults.append(f"{comparison} {advice}")
-        elif then.some == then.rows and now.some < now.rows:
-            observer.say(f"{comparison} The model saw nobody whom it lacks, so do not rely on their scores.")
         elif has_fallen(then, now):
             observer.say(f"{comparison} {advice}")
     return faults

@@ -60,7 +60,8 @@ def _on_shares(
     assert isinstance(forest, SealedForest)
     if batch.table.rows < limits.MIN_METRIC_ROWS:
         return None
-    with aligned(batch, retries) as (connection, alignment, local, _, base):
+    with aligned(batch, retries) as (connection, alignment, local, _, base, unknown):
+        weights = np.where(unknown, 0, weights)
         links, order = connection.links, shuffled_rows(alignment)
         if min(map(alignment.rows_at, range(len(links)))) < limits.MIN_METRIC_ROWS:
             return None
@@ -85,7 +86,7 @@ def _on_shares(
         )
         found = open_metrics(Scores(mpc, plan, known, totals, forest.rounds))
     assert found is not None
-    return found[0].get(metric, nan), rows
+    return found[0].get(metric, nan), rows[~unknown[rows]]
 
 
 def _counted(batch: Batch, rows: Int64s, weights: Float64s) -> Int64s:

@@ -92,6 +92,7 @@ class Session:
         connection.propose([wire.Score(align=each, run=model.part.run) for each in requests])
         connection.check_key(model.part.id_columns)
         self._ids = IdClient(self._links, model.join)
+        self._needed = [link.name in model.needed_peers for link in self._links]
         self._sealed: SealedScores | None = None
         self._routers: list[PeerRouter] = []
         if isinstance(forest := model.forest, SealedForest):
@@ -127,9 +128,9 @@ class Session:
         self._align(np.empty((0, 2), np.uint64))
 
     def score(self, queries: Sequence[Query]) -> list[Answer | RefusedError | None]:
-        """None for an id that a peer lacks, under an inner join."""
+        """None for an id that one of the model's `needed_peers` lacks."""
         held, spent = self._align(np.array([query.digest for query in queries]))
-        known = np.asarray(held.all(axis=1)) | (self._model.join == "left")
+        known = np.asarray(held[:, self._needed].all(axis=1))
         scored: Bools = known & ~np.asarray(spent.any(axis=1))
         # On shares, a peer computes on the rows that it lacks as well.
         self._ids.narrow(scored[:, None] & (held | self._model.sealed))

@@ -147,7 +147,8 @@ class Batch:
         model, table = self.model, self.table
         prediction = self.run(lambda batch, retries: _attempt(batch, retries, wanted, drift))
         if unscored := table.rows - len(prediction.scored_rows):
-            remedy = "set join to left" if model.join == "left" else "train a model with a left join"
+            remedy = "train a model with a left join, on rows of which it lacks some"
+            remedy = remedy if model.needed_peers else "set join to left"
             self.observer.say(
                 f"{unscored:,} of {table.rows:,} rows have an empty prediction: a peer lacks their id. "
                 f"To score such rows, {remedy}."
@@ -172,13 +173,17 @@ class Batch:
 
 
 class Aligned(NamedTuple):
-    """`local` and `base` are of the aligned rows, and `held` is as in a `Prediction`."""
+    """`local` and `base` are of the aligned rows. `held` is as in a `Prediction`.
+
+    unknown: whether each of the table's rows is lacked by a peer that held every training row.
+    """
 
     connection: Connection
     alignment: Alignment
     local: LocalFeatures
     held: dict[str, Bools]
     base: Float64s | None
+    unknown: Bools
 
 
 @contextmanager
@@ -206,12 +211,15 @@ def aligned(batch: Batch, retries: RetryPolicy) -> Iterator[Aligned]:
         held = _held(batch, alignment)
         _check_baseline(batch, local.binned, held)
         base = None if batch.base_margin is None else batch.base_margin[rows]
-        yield Aligned(connection, alignment, local, held, base)
+        unknown = np.zeros(table.rows, np.bool_)
+        for peer in () if batch.options.accept_broken_input else held.keys() & model.needed_peers:
+            unknown |= ~held[peer]
+        yield Aligned(connection, alignment, local, held, base, unknown)
 
 
 def _attempt(batch: Batch, retries: RetryPolicy, wanted: Wanted, drift: bool) -> Prediction:
-    model, table, mode, started = batch.model, batch.table, batch.mode, time.perf_counter()
-    with aligned(batch, retries) as (connection, alignment, local, held, base):
+    model, mode, started = batch.model, batch.mode, time.perf_counter()
+    with aligned(batch, retries) as (connection, alignment, local, held, base, unknown):
         links, rows, begun = connection.links, alignment.rows, time.perf_counter()
         fetch_wording = partial(Wording.fetch, model, links) if wanted.contributions else lambda: None
         if isinstance(model.forest, SealedForest):
@@ -223,10 +231,11 @@ def _attempt(batch: Batch, retries: RetryPolicy, wanted: Wanted, drift: bool) ->
             )
             wording = fetch_wording()
         indexes = _drift(model, local, links, alignment) if drift else None
+    by_table_row = partial(_by_table_row, rows=rows, unknown=unknown)
     return Prediction(
         model,
-        _by_table_row(margins, rows, table),
-        None if credits is None else _by_table_row(credits, rows, table),
+        by_table_row(margins),
+        None if credits is None else by_table_row(credits),
         held,
         {
             link.name: age_seconds(told.table_time)
@@ -237,7 +246,7 @@ def _attempt(batch: Batch, retries: RetryPolicy, wanted: Wanted, drift: bool) ->
         time.perf_counter() - begun,
         connection.bytes_on_wire,
         wording,
-        None if reasons is None else np.nan_to_num(_by_table_row(reasons, rows, table), nan=-1).astype(int),
+        None if reasons is None else np.nan_to_num(by_table_row(reasons), nan=-1).astype(int),
     )
 
 
@@ -326,9 +335,10 @@ def _drift(model: Model, local: LocalFeatures, links: Sequence[Link], alignment:
     return [*map(stability_index, model.lookup.features, local.binned), *chain(*for_each(links, of_peer))]
 
 
-def _by_table_row(values: Float64s | Int64s, rows: Int64s, table: Table) -> Float64s:
-    spread = np.full((table.rows, *values.shape[1:]), np.nan)
+def _by_table_row(values: Float64s | Int64s, rows: Int64s, unknown: Bools) -> Float64s:
+    spread = np.full((len(unknown), *values.shape[1:]), np.nan)
     spread[rows] = values
+    spread[unknown] = np.nan
     return spread
 
 
