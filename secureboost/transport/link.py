@@ -159,18 +159,20 @@ class Link:
             self._put(self._outbox, wire.Frame(data=data[start:end], more=end < len(data)))
 
     def _receive_body(self) -> Body | bytes | None:
-        data = bytearray()
+        # Each reading of a frame's data copies it, and joining a single piece does not.
+        pieces, size = [], 0
         while True:
             frame = self._take()
-            data += frame.data
-            if len(data) > limits.MESSAGE_BYTES:
+            pieces.append(frame.data)
+            size += len(pieces[-1])
+            if size > limits.MESSAGE_BYTES:
                 raise ProtocolError(f"a message is larger than {limits.MESSAGE_BYTES >> 20} MiB")
             if not frame.more:
                 break
-            if not frame.data:
+            if not pieces[-1]:
                 raise ProtocolError("a message has an empty frame")
-        self.bytes_received += len(data)
-        message = parse(wire.Message, bytes(data))
+        self.bytes_received += size
+        message = parse(wire.Message, b"".join(pieces))
         if self.tap is not None:
             self.tap(message, True)
         field = message.WhichOneof("body")
