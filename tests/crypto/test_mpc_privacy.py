@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from secureboost.crypto.mpc import link
 from secureboost.crypto.ot import silent
-from secureboost.crypto.ot.hashing import BLOCKS_PER_KEY, TweakableHash
+from secureboost.crypto.ot.hashing import BLOCKS_PER_KEY, BlockHash
 from secureboost.crypto.ot.silent import SilentReceiver, SilentSender
 from secureboost.errors import ProtocolError
 from tests.crypto.channels import channel_pair, run_parties
@@ -142,21 +142,22 @@ def test_no_pad_is_made_twice(monkeypatch):
     for _ in range(2):
         Federation().run(program)
     words = np.sort(np.concatenate(pads))
-    assert len(words) > 16 * silent.LENGTH
+    assert len(words) > 8 * silent.LENGTH
     # Fewer than 2**24 random words collide once in 100,000 runs, and twice far more rarely.
     assert (words[1:] == words[:-1]).sum() <= 1
 
 
 def test_no_tweak_is_used_twice(monkeypatch):
     used = {}
-    call = TweakableHash.__call__
+    call = BlockHash.__call__
 
-    def recorded(self, inputs, number, places, offsets, out):
+    def recorded(self, inputs, number, place, offsets, out):
         if len(inputs):
+            places = range(place, place + -(-out.shape[2] // 2))
             used.setdefault(self, []).append((range(number, number + len(inputs)), places))
-        return call(self, inputs, number, places, offsets, out)
+        return call(self, inputs, number, place, offsets, out)
 
-    monkeypatch.setattr(TweakableHash, "__call__", recorded)
+    monkeypatch.setattr(BlockHash, "__call__", recorded)
     federation = Federation()
     for name in OPERATIONS:
         record(federation, name, 1)
@@ -199,11 +200,10 @@ def test_the_hash_is_the_published_one_and_its_key_changes():
 
     def expected(key, block, number, place):
         encrypt = Cipher(algorithms.AES(keys[16 * key : 16 * key + 16]), modes.ECB()).encryptor().update
-        inner = np.frombuffer(encrypt(block.tobytes()), np.uint64)
-        tweaked = inner ^ np.array([number, place], np.uint64)
-        return (np.frombuffer(encrypt(tweaked.tobytes()), np.uint64) ^ inner).tolist()
+        mixed = np.array([block[0] ^ block[1], block[0]]) ^ np.array([number, place], np.uint64)
+        return (np.frombuffer(encrypt(mixed.tobytes()), np.uint64) ^ mixed).tolist()
 
-    hashed = TweakableHash(seed)
+    hashed = BlockHash(seed)
     # For each call: its rows and places, and the numbers of the keys of its first and last blocks.
     for rows, places, first_key, last_key in (
         (most + 1, range(4, 5), 0, 1),
@@ -212,10 +212,13 @@ def test_the_hash_is_the_published_one_and_its_key_changes():
         (2, range(most + 3), 3, 6),
     ):
         out = np.empty((2, rows, 2 * len(places)), np.uint64)
-        hashed(inputs[:rows], 77, places, [None, offset], out)
+        hashed(inputs[:rows], 77, places[0], np.array([0 * offset, offset]), out)
         for side, blocks in enumerate((inputs, inputs ^ offset)):
             assert out[side, 0, :2].tolist() == expected(first_key, blocks[0], 77, places[0])
             assert out[side, -1, -2:].tolist() == expected(last_key, blocks[rows - 1], 76 + rows, places[-1])
+    short = np.empty((1, 2, 1), np.uint64)
+    hashed(inputs[:2], 5, 9, offset[None], short)
+    assert short[0, 1, 0] == expected(6, inputs[1] ^ offset, 6, 9)[0]
 
 
 def test_silent_transfers_are_correlated_distinct_and_random():

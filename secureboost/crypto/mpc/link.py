@@ -4,7 +4,6 @@ Every size follows from shapes and widths, which both know, so no message carrie
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from secureboost.arrays import UInt8s, UInt64s
 from secureboost.crypto.channel import Channel, sized
 from secureboost.crypto.mpc.words import LIMB, Shape, Words
+from secureboost.crypto.ot.hashing import NO_OFFSET
 from secureboost.crypto.ot.silent import BATCH, Pool, SilentReceiver, SilentSender
 
 MESSAGE_BYTES = 1 << 22
@@ -29,12 +29,12 @@ class _Transfers:
         self.count, self._runs = count, pool.take(count)
         self._hash, self._space, self._used = pool.hash, space, 0
 
-    def _next_pads(self, words: int, offsets: Sequence[UInt64s | None]) -> UInt64s:
-        places = range(self._used, self._used + -(-words // 2))
-        self._used = places.stop
-        pads, start = self._space.array((len(offsets), self.count, 2 * len(places))), 0
+    def _next_pads(self, words: int, offsets: UInt64s) -> UInt64s:
+        place, self._used = self._used, self._used + -(-words // 2)
+        size = 1 if words == 1 else 2 * (self._used - place)
+        pads, start = self._space.array((len(offsets), self.count, size)), 0
         for blocks, number in self._runs:
-            self._hash(blocks, number, places, offsets, pads[:, start : start + len(blocks)])
+            self._hash(blocks, number, place, offsets, pads[:, start : start + len(blocks)])
             start += len(blocks)
         return pads
 
@@ -44,7 +44,7 @@ class Offered(_Transfers):
 
     def __init__(self, pool: SilentSender, count: int, space: "_Space") -> None:
         super().__init__(pool, count, space)
-        self._offsets = None, pool.delta
+        self._offsets = pool.offsets
         self.flips: UInt8s | None = None
 
     def pads(self, words: int) -> UInt64s:
@@ -62,7 +62,7 @@ class Chosen(_Transfers):
         self.flips: UInt8s = self.randoms ^ choices.reshape(-1)
 
     def pads(self, words: int) -> UInt64s:
-        return np.asarray(self._next_pads(words, [None])[0])
+        return np.asarray(self._next_pads(words, NO_OFFSET)[0])
 
 
 class _Space:

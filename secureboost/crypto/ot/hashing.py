@@ -1,10 +1,10 @@
-"""The tweakable circular correlation-robust hash P(P(x) ^ tweak) ^ P(x) of Guo, Katz, Wang and Yu (2020).
+"""The circular correlation-robust hash P(z) ^ z, with z = sigma(x), of Guo, Katz, Wang and Yu (2020).
 
-P is AES under a public key. A tweak is a number and a block's place in the output. One guess at a secret
-input can be tried against every output of one key, so the key changes often, as it does in libOTe.
+P is AES under a public key, and sigma maps the halves (a, b) to (a ^ b, a). Semi-honest OT extension and
+Half-Tree are proved with this hash. Its inputs must differ, so a number and a block's place in the output
+are added to each. One guess at a secret input can be tried against every output of one key, so the key
+changes often, as it does in libOTe.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,84 +14,68 @@ from secureboost.crypto.symmetric import BLOCK_BYTES, block_cipher, key_stream
 
 # The most tweaks under one key. Work also goes in tiles of this many blocks, which stay in the cache.
 BLOCKS_PER_KEY = 8192
+NO_OFFSET = np.zeros((1, 2), np.uint64)
 
 
-class TweakableHash:
+class BlockHash:
     """Two with one seed agree as long as they are asked for the same sizes in the same order."""
 
     def __init__(self, seed: bytes) -> None:
         self._keys = key_stream(seed, bytes(BLOCK_BYTES))
         self._rekey()
         # The library wants room for one block more than it writes.
-        self._arrays = list(np.empty((3, 2 * BLOCKS_PER_KEY + 24), np.uint64))
-        self._bytes = [array.data.cast("B") for array in self._arrays]
+        self._plain, self._encrypted = np.empty((2, 2 * BLOCKS_PER_KEY + 24), np.uint64)
+        self._plain_bytes, self._encrypted_bytes = self._plain.data.cast("B"), self._encrypted.data.cast("B")
 
-    def __call__(
-        self, inputs: UInt64s, number: int, places: range, offsets: Sequence[UInt64s | None], out: UInt64s
-    ) -> None:
-        """Set `out[k, i]` to those blocks of the hash of `inputs[i] ^ offsets[k]`, numbered `number + i`."""
-        step = max(1, BLOCKS_PER_KEY // len(places))
+    def __call__(self, inputs: UInt64s, number: int, place: int, offsets: UInt64s, out: UInt64s) -> None:
+        """Fill `out[k, i]` with the hash of `inputs[i] ^ offsets[k]`, numbered `number + i`, from a place on.
+
+        `out[k]` is contiguous, and its lines are one word or whole blocks.
+        """
+        count = -(-out.shape[2] // 2)
+        step = max(1, BLOCKS_PER_KEY // count)
         for row in range(0, len(inputs), step):
             tile = inputs[row : row + step].reshape(-1)
-            for block in range(0, len(places), BLOCKS_PER_KEY):
-                some = places[block : block + BLOCKS_PER_KEY]
-                blocks = len(some) * len(tile) // 2
+            for first in range(0, count, BLOCKS_PER_KEY):
+                places = min(BLOCKS_PER_KEY, count - first)
+                blocks = places * len(tile) // 2
                 if blocks > self._left:
                     self._rekey()
                 self._left -= blocks
-                for side, offset in enumerate(offsets):
+                for side in range(len(offsets)):
                     # This is whole rows or part of one, so flattening it makes no copy.
-                    target = out[side, row : row + step, 2 * block : 2 * (block + len(some))].reshape(-1)
-                    self._hash_tile(tile, number + row, some, offset, target)
+                    target = out[side, row : row + step, 2 * first : 2 * (first + places)].reshape(-1)
+                    _mix(tile, offsets[side], number + row, place + first, places, self._plain)
+                    self._encrypt(self._plain_bytes[: blocks * BLOCK_BYTES], self._encrypted_bytes)
+                    _feed_forward(self._plain, self._encrypted, out.shape[2] == 1, target)
 
     def _rekey(self) -> None:
         self._encrypt = block_cipher(self._keys.update(bytes(BLOCK_BYTES))).update_into
         self._left = BLOCKS_PER_KEY
 
-    def _hash_tile(
-        self, words: UInt64s, number: int, places: range, offset: UInt64s | None, out: UInt64s
-    ) -> None:
-        inner, tweaked, outer = self._arrays
-        inner_bytes, tweaked_bytes, outer_bytes = self._bytes
-        if offset is None:
-            self._encrypt(words.data.cast("B"), inner_bytes)
-        else:
-            _add_offset(words, offset, tweaked)
-            self._encrypt(tweaked_bytes[: words.nbytes], inner_bytes)
-        _add_tweaks(inner, len(words) // 2, number, places.start, len(places), tweaked)
-        self._encrypt(tweaked_bytes[: out.nbytes], outer_bytes)
-        _feed_forward(inner, outer, len(places), out)
-
 
 @compiled
-def _add_offset(words: UInt64s, offset: UInt64s, out: UInt64s) -> None:
+def _mix(words: UInt64s, offset: UInt64s, number: int, place: int, places: int, out: UInt64s) -> None:
     low, high = offset[0], offset[1]
+    if places == 1:
+        for i in range(len(words) // 2):
+            first = words[2 * i] ^ low
+            out[2 * i] = first ^ words[2 * i + 1] ^ high ^ np.uint64(number + i)
+            out[2 * i + 1] = first ^ np.uint64(place)
+        return
     for i in range(len(words) // 2):
-        out[2 * i], out[2 * i + 1] = words[2 * i] ^ low, words[2 * i + 1] ^ high
+        first = words[2 * i] ^ low
+        mixed = first ^ words[2 * i + 1] ^ high ^ np.uint64(number + i)
+        for block in range(places):
+            at = np.uint64(2 * (i * places + block))
+            out[at], out[at + np.uint64(1)] = mixed, first ^ np.uint64(place + block)
 
 
 @compiled
-def _add_tweaks(inner: UInt64s, size: int, number: int, place: int, count: int, out: UInt64s) -> None:
-    if count == 1:
-        for i in range(size):
-            out[2 * i] = inner[2 * i] ^ np.uint64(number + i)
-            out[2 * i + 1] = inner[2 * i + 1] ^ np.uint64(place)
-        return
-    for i in range(size):
-        low, high = inner[2 * i] ^ np.uint64(number + i), inner[2 * i + 1]
-        for block in range(count):
-            at = np.uint64(2 * (i * count + block))
-            out[at], out[at + np.uint64(1)] = low, high ^ np.uint64(place + block)
-
-
-@compiled
-def _feed_forward(inner: UInt64s, outer: UInt64s, count: int, out: UInt64s) -> None:
-    if count == 1:
+def _feed_forward(plain: UInt64s, encrypted: UInt64s, one_word: bool, out: UInt64s) -> None:
+    if one_word:
         for i in range(len(out)):
-            out[i] = inner[i] ^ outer[i]
-        return
-    for i in range(len(out) // (2 * count)):
-        low, high = inner[2 * i], inner[2 * i + 1]
-        for block in range(count):
-            at = np.uint64(2 * (i * count + block))
-            out[at], out[at + np.uint64(1)] = outer[at] ^ low, outer[at + np.uint64(1)] ^ high
+            out[i] = plain[2 * i] ^ encrypted[2 * i]
+    else:
+        for i in range(len(out)):
+            out[i] = plain[i] ^ encrypted[i]

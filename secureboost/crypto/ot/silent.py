@@ -23,7 +23,7 @@ from numba.extending import intrinsic
 from secureboost.arrays import Int64s, UInt16s, UInt64s
 from secureboost.compiled import compiled
 from secureboost.crypto.channel import Channel, sized
-from secureboost.crypto.ot.hashing import TweakableHash
+from secureboost.crypto.ot.hashing import NO_OFFSET, BlockHash
 from secureboost.crypto.ot.pads import CORRECTION_BYTES, PadReceiver, PadSender, random_choices
 from secureboost.crypto.symmetric import BLOCK_BYTES, key_stream
 
@@ -44,7 +44,7 @@ class Pool(ABC):
     """Hands out each OT once, with a number for its tweak that no other hash of this direction has."""
 
     def __init__(self, seed: bytes, kept: UInt64s) -> None:
-        self.hash = TweakableHash(seed)
+        self.hash = BlockHash(seed)
         self._kept = kept
         self._ready: deque[UInt64s] = deque()
         self._next_number = self.available = 0
@@ -85,7 +85,7 @@ class Pool(ABC):
         """Replace each node by its right child, and append the left. Return the XOR of a tree's left ones."""
         parents, left = nodes[: 1 << level], nodes[1 << level : 2 << level]
         inputs, sums = parents.reshape(-1, 2), np.zeros((TREES, 2), np.uint64)
-        self.hash(inputs, self._numbers(len(inputs)), range(1), [None], left.reshape(1, -1, 2))
+        self.hash(inputs, self._numbers(len(inputs)), 0, NO_OFFSET, left.reshape(1, -1, 2))
         _add_left_children(left.reshape(len(left), -1), parents.reshape(len(left), -1), sums.reshape(-1))
         return sums
 
@@ -97,6 +97,8 @@ class SilentSender(Pool):
         zero, one = extension.correlated(message[BLOCK_BYTES:].view(np.uint32))
         self.delta: UInt64s = zero[0] ^ one[0]
         self.delta[0] |= 1
+        # What choices 0 and 1 add to a block.
+        self.offsets = np.vstack([NO_OFFSET, self.delta])
         zero[:, 0] &= _ALL_BUT_LOWEST
         super().__init__(message[:BLOCK_BYTES].tobytes(), zero)
         self._channel = channel
