@@ -89,7 +89,7 @@ def test_messages_look_random_whatever_the_inputs(pair, name):
         ("select", 2, 26, 1),
         ("and", 2, 2, 1),
         ("round", 1, 13, 1),
-        ("compare", 16, 104, 4),
+        ("compare", 18, 108, 3),
     ],
 )
 def test_an_operation_sends_no_more_than_it_must(pair, name, transfers, carried, flights):

@@ -47,7 +47,7 @@ def highest_bit(mpc: Arithmetic, x: Shared) -> Bits:
     count = x.bits - 1
     if mpc.is_clear and mpc.is_negative(x).words.low.any():
         raise OverflowError("A negative value has no highest bit.")
-    if x.size * count <= _SPARE_COMPARISONS:
+    if x.size * count <= 8 * _SPARE_COMPARISONS:
         below = mpc.is_negative(x[..., None] - np.array([1 << place for place in range(count)], object))
     else:
         below = ~mpc.to_bits(x)[..., -2::-1]

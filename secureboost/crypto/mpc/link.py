@@ -4,6 +4,7 @@ Every size follows from shapes and widths, which both know, so no message carrie
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ class Chosen(_Transfers):
 
     def __init__(self, pool: SilentReceiver, choices: NDArray[Any], space: "_Space") -> None:
         super().__init__(pool, choices.size, space)
-        lowest = [blocks.view(np.uint8)[:, 0] for blocks, _ in self._runs]
+        lowest = [blocks[:, 0].astype(np.uint8) for blocks, _ in self._runs]
         self.randoms: UInt8s = np.concatenate([NO_BYTES, *lowest]) & _LOWEST
         self.flips: UInt8s = self.randoms ^ choices.reshape(-1)
 
@@ -86,6 +87,14 @@ class Link:
             self._sender, self._receiver = SilentSender(channel), SilentReceiver(channel)
         else:
             self._receiver, self._sender = SilentReceiver(channel), SilentSender(channel)
+
+    def halves(self, count: int) -> tuple[slice, slice]:
+        """The elements for which this party chooses, and those for which it offers."""
+        first, second = slice(count // 2), slice(count // 2, None)
+        return (first, second) if self.leads else (second, first)
+
+    def rejoin(self, halves: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        return np.concatenate(halves if self.leads else halves[::-1])
 
     def draw(self, offers: int, choices: NDArray[Any]) -> tuple[Offered, Chosen]:
         """New OTs each way. The peer draws the same with the roles swapped."""

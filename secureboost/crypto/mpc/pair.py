@@ -8,21 +8,17 @@ Where one party would choose and the other offer, each takes either role for hal
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from secureboost.arrays import Bools, UInt8s, UInt64s
-from secureboost.crypto.mpc import kernels, transfers
+from secureboost.crypto.mpc import carries, kernels, transfers
 from secureboost.crypto.mpc.backend import PrivateMask, prefix_steps
 from secureboost.crypto.mpc.link import Link
 from secureboost.crypto.mpc.words import Words
 
-# Two tables of 2**5 bits fill a word of pad. Shorter digits send less, and need more ANDs to be joined.
-_DIGIT_BITS = (4, 5)
-# Up to this many entries in all, comparing an index with each costs less than the flights that it saves.
-_FEW_ENTRIES = 2048
+# Up to this many bits in all, offering a line for each share of an index costs less than the flights it saves.
+_FEW_BITS = 1 << 22
 
 
 class Pair:
@@ -46,7 +42,7 @@ class Pair:
     def square(self, x: Words, width: int, to: int) -> Words:
         width = min(width, to)
         own, top = self._lift(x, width, to)
-        choosing, offering = self._halves(len(top))
+        choosing, offering = self._link.halves(len(top))
         s, t = own[choosing], own[offering] - Words.of(1 << width - 2, to)
         # (s + t + 2**width * a * b)**2. All but a * b * s can ride on the bits of s.
         tops = _negate(t << 1, ~top[offering]) + Words.of(2 << width, to).where(top[offering])
@@ -57,7 +53,7 @@ class Pair:
             chosen, offered = self._products(top[offering, None], carried, carried, to - width - 1)
             s_side += offered[:, 0].stored(to) << width + 1
             t_side += chosen[:, 0].stored(to) << width + 1
-        return Words.join([s_side, t_side], self._rejoin)
+        return Words.join([s_side, t_side], self._link.rejoin)
 
     def multiply_private(self, by_active: bool, x: Words, bits: int, y: Words, to: int) -> Words:
         bits, y = min(bits, to), y.stored(to)
@@ -78,8 +74,8 @@ class Pair:
     def sign(self, x: Words, width: int) -> tuple[Bools, Bools]:
         # One less than zero is all ones, and one less than anything not positive has its top bit set.
         less_one = x - self._constant(1, x.capacity)
-        carries, is_zero = self._carries(less_one, width - 1)
-        return less_one.bit(width - 1) ^ carries ^ is_zero, is_zero
+        carry, is_zero = self._carries(less_one, width - 1)
+        return less_one.bit(width - 1) ^ carry ^ is_zero, is_zero
 
     def both(self, first: Bools, second: Bools) -> Bools:
         lines = second.view(np.uint8)[:, None]
@@ -127,7 +123,7 @@ class Pair:
         own = x.digits(count)
         spans: UInt8s = np.left_shift(own[:, :-1], 1, dtype=np.uint8) | self._makes_carry(own[:, :-1])
         for upper, before in prefix_steps(count - 1):
-            spans[:, upper] = self._join_spans(spans[:, before], spans[:, upper])
+            spans[:, upper] = carries.join_spans(self._link, np.stack([spans[:, before], spans[:, upper]]))
         bits = own == 1
         bits[:, 1:] ^= spans & 1 == 1
         return np.asarray(bits)
@@ -143,7 +139,7 @@ class Pair:
         [size] = tables[0].shape
         count = _index_bits(size)
         # Selecting from a long table's two halves sends less than marking the whole.
-        halved = 1 << count - 1 > sum(widths) and len(index) << count - 1 > _FEW_ENTRIES
+        halved = 1 << count - 1 > sum(widths) and len(index) << 2 * (count - 1) > _FEW_BITS
         lines, is_upper = self._mark(index, count - halved)
         padded = np.zeros((len(tables), 1 << count), np.uint64)
         padded[:, :size] = [table.low for table in tables]
@@ -164,10 +160,8 @@ class Pair:
 
         Unless the entries are few, the index's next bit comes too.
         """
-        if len(index) << count <= _FEW_ENTRIES:
-            entries = np.arange(1 << count, dtype=np.uint64) * self._link.leads
-            equal = self.sign(Words((index[:, None] - entries).ravel()), count + 1)[1]
-            return np.packbits(equal.reshape(len(index), 1 << count), axis=1, bitorder="little"), equal[:0]
+        if len(index) << 2 * count <= _FEW_BITS:
+            return self._mark_at_once(index, 1 << count), np.empty(0, np.bool_)
         own = Words(index).digits(count + 1).T.copy()
         makes = self._makes_carry(own[:count])
         lines, carry = (own[0] << 1 | own[0] ^ self._link.leads)[:, None], makes[0]
@@ -182,33 +176,29 @@ class Pair:
                 lines = np.concatenate([lines ^ upper, upper], 1)
         return np.asarray(lines), own[count] != carry
 
+    def _mark_at_once(self, index: UInt64s, size: int) -> UInt8s:
+        """One party offers the line for each share that the other might hold."""
+        own, entries = index.astype(np.int64) % size, np.arange(size)[:, None]
+        choosing, offering = self._link.halves(len(own))
+        lines = np.packbits(np.eye(size, dtype=np.bool_), axis=1, bitorder="little")
+        marks, offers = (own[choosing] == entries).view(np.uint8), lines[(own[offering] + entries) % size]
+        length = lines.shape[1]
+        halves = transfers.line_products(self._link, marks.ravel(), offers.reshape(-1, length), min(8, size))
+        return self._link.rejoin([np.bitwise_xor.reduce(half.reshape(size, -1, length)) for half in halves])
+
     def _makes_carry(self, own: UInt8s) -> UInt8s:
         return self._joint_product(own.ravel() == 1, 1).bit(0).reshape(own.shape).view(np.uint8)
 
     def _carries(self, x: Words, width: int) -> tuple[Bools, Bools]:
         """Whether adding the low `width` bits of the two shares carries, and whether it gives all ones."""
-        levels = (-(-width // _DIGIT_BITS[1]) - 1).bit_length()
-        digit_bits = max(_DIGIT_BITS[0], -(-width >> levels))
-        bits = x.digits(width)
-        choosing, offering = self._halves(len(bits))
-        digits = self._rejoin(transfers.digit_carries(self._link, bits[choosing], bits[offering], digit_bits))
-        while (count := digits.shape[1]) > 1:
-            joined = self._join_spans(digits[:, 0 : count - 1 : 2], digits[:, 1::2])
-            digits = np.concatenate([joined, digits[:, -1:]], 1) if count % 2 else joined
-        return digits[:, 0] & 1 == 1, digits[:, 0] > 1
-
-    def _join_spans(self, lower: UInt8s, upper: UInt8s) -> UInt8s:
-        """Bit 0 says whether a span of bits makes a carry, and bit 1 whether it passes one on."""
-        passed = transfers.bit_products(
-            self._link, (upper > 1).view(np.uint8).ravel(), lower.reshape(-1, 1), 2
-        )
-        return np.asarray(passed.reshape(lower.shape) ^ upper & 1)
+        spans = carries.whole_span(self._link, x.digits(width))
+        return spans & 1 == 1, spans > 1
 
     def _joint_product(self, bits: Bools, width: int) -> Words:
         """Shares of one party's bits times the other's."""
-        choosing, offering = self._halves(len(bits))
+        choosing, offering = self._link.halves(len(bits))
         values = Words.of(bits[offering, None], width)
-        return Words.join(self._products(bits[choosing, None], values, values, width), self._rejoin)[:, 0]
+        return Words.join(self._products(bits[choosing, None], values, values, width), self._link.rejoin)[:, 0]
 
     def _products(
         self, choices: UInt8s | Bools, values: Words, tops: Words, width: int
@@ -226,14 +216,6 @@ class Pair:
 
     def _constant(self, value: int, width: int) -> Words:
         return Words.of(value if self._link.leads else 0, width)
-
-    def _halves(self, count: int) -> tuple[slice, slice]:
-        """The elements for which this party chooses, and those for which it offers."""
-        first, second = slice(count // 2), slice(count // 2, None)
-        return (first, second) if self._link.leads else (second, first)
-
-    def _rejoin(self, halves: Sequence[NDArray[Any]]) -> NDArray[Any]:
-        return np.concatenate(halves if self._link.leads else halves[::-1])
 
 
 def _negate(x: Words, condition: Bools) -> Words:

@@ -76,20 +76,27 @@ def carry(
 
 def bit_products(link: Link, choices: UInt8s, lines: UInt8s, bits: int) -> UInt8s:
     """XOR shares of shared bits (n,) times shared lines of bytes (n, size), of which the low `bits` count."""
-    size = lines.shape[1]
-    words, shares = -(-size // 8), np.empty_like(lines)
-    for rows in batches(len(lines), 1, words):
+    chosen, offered = line_products(link, choices, lines, bits)
+    return np.asarray(chosen ^ offered ^ lines * choices[:, None] & np.uint8((1 << bits) - 1))
+
+
+def line_products(link: Link, choices: UInt8s, lines: UInt8s, bits: int) -> tuple[UInt8s, UInt8s]:
+    """XOR shares of one party's bits (n,) times the other's lines (m, size), in the low `bits` of each byte."""
+    size, low = lines.shape[1], np.uint8((1 << bits) - 1)
+    words = -(-size // 8)
+    chosen_shares, offered_shares = np.empty((len(choices), size), np.uint8), np.empty_like(lines)
+    for rows in batches(max(len(choices), len(lines)), 1, words):
         own = lines[rows]
         offered, chosen = link.draw(len(own), choices[rows])
-        zero, one = (pads.view(np.uint8)[:, :size].copy() for pads in offered.pads(words))
+        zero, one = _first_bytes(offered.pads(words), size)
         message = _pack_low_bits((own ^ zero ^ one).reshape(-1), bits)
-        reply = link.swap(offered, chosen, message, len(message))
-        pads = chosen.pads(words).view(np.uint8)[:, :size]
-        offers = _unpack_low_bits(reply.wait().view(np.uint8), own.size, bits).reshape(own.shape)
+        reply = link.swap(offered, chosen, message, _bytes(chosen.count * size * bits))
+        pads = _first_bytes(chosen.pads(words), size)
+        offers = _unpack_low_bits(reply.wait().view(np.uint8), pads.size, bits).reshape(pads.shape)
         assert offered.flips is not None
-        kept = own * (offered.flips ^ choices[rows])[:, None]
-        shares[rows] = pads ^ offers * chosen.randoms[:, None] ^ zero ^ kept
-    return shares & np.uint8((1 << bits) - 1)
+        chosen_shares[rows] = (pads ^ offers * chosen.randoms[:, None]) & low
+        offered_shares[rows] = (zero ^ own * offered.flips[:, None]) & low
+    return chosen_shares, offered_shares
 
 
 def digit_carries(link: Link, choices: UInt8s, own: UInt8s, digit_bits: int) -> tuple[UInt8s, UInt8s]:
@@ -121,6 +128,11 @@ def batches(rows: int, transfers: int, words: int) -> Iterator[slice]:
     most = max(1, min(BATCH_TRANSFERS // transfers, BATCH_WORDS // words))
     count = -(-rows // most)
     return (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
+
+
+def _first_bytes(pads: UInt64s, size: int) -> UInt8s:
+    """A cast takes one byte of each word far sooner than a copy does."""
+    return pads.astype(np.uint8) if size == 1 else pads.view(np.uint8)[..., :size]
 
 
 def _pack_low_bits(values: UInt8s, bits: int) -> UInt8s:
