@@ -9,7 +9,6 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import TypeVar, cast
 
 import grpc
@@ -35,12 +34,37 @@ _FIELDS = {
     field.message_type.name: field.name for field in wire.Message.DESCRIPTOR.fields if field.message_type
 }
 
-_Frames = queue.Queue[wire.Frame | None]
 Expected = TypeVar("Expected", bound=Body)
 
 
 class HungUpError(LinkError):
     """The other end closed the stream in good order."""
+
+
+class _Frames:
+    """A bounded queue made of two simple ones, since `queue.Queue`'s locks add a quarter to a round trip."""
+
+    def __init__(self) -> None:
+        self._frames: queue.SimpleQueue[wire.Frame | None] = queue.SimpleQueue()
+        self._room: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(_QUEUED_FRAMES):
+            self._room.put(None)
+
+    def put(self, frame: wire.Frame, timeout: float) -> None:
+        """Raises `queue.Empty` if no room comes free."""
+        self._room.get(timeout=timeout)
+        self._frames.put(frame)
+
+    def get(self, timeout: float | None = None) -> wire.Frame | None:
+        if (frame := self._frames.get(timeout=timeout)) is not None:
+            self._room.put(None)
+        return frame
+
+    def wake(self) -> None:
+        self._frames.put(None)
+
+    def empty(self) -> bool:
+        return self._frames.empty()
 
 
 class Link:
@@ -50,8 +74,7 @@ class Link:
         self.bytes_sent = self.bytes_received = 0
         # For the audit: hears each whole message, and whether this end received it.
         self.tap: Callable[[wire.Message, bool], None] | None = None
-        self._inbox: _Frames = queue.Queue(_QUEUED_FRAMES)
-        self._outbox: _Frames = queue.Queue(_QUEUED_FRAMES)
+        self._inbox, self._outbox = _Frames(), _Frames()
         self._failure: SecureBoostError | None = None
         self._closed = False
 
@@ -94,7 +117,7 @@ class Link:
         """End the stream after what has been sent, and wake every thread that waits on it."""
         self._closed = True
         for frames in self._outbox, self._inbox:
-            _wake(frames)
+            frames.wake()
 
     def outgoing(self) -> Iterator[wire.Frame]:
         """The frames for gRPC to send."""
@@ -117,7 +140,7 @@ class Link:
             self._failure = explain(error)
         except SecureBoostError as error:
             self._failure = copy.copy(error)
-        _wake(self._inbox)
+        self._inbox.wake()
 
     def _put(self, frames: _Frames, frame: wire.Frame) -> None:
         deadline = time.monotonic() + self.silence_seconds
@@ -125,7 +148,7 @@ class Link:
             self._check(deadline)
             try:
                 return frames.put(frame, timeout=_POLL_SECONDS)
-            except queue.Full:
+            except queue.Empty:
                 continue
 
     def _take(self) -> wire.Frame:
@@ -180,12 +203,6 @@ class Link:
 
     def _out_of_order(self, expected: str) -> ProtocolError:
         return ProtocolError(f"a message from {self.name} is out of order: expected {expected}")
-
-
-def _wake(frames: _Frames) -> None:
-    # Nobody waits on a full queue.
-    with suppress(queue.Full):
-        frames.put_nowait(None)
 
 
 def parse(kind: type[Expected], data: bytes) -> Expected:

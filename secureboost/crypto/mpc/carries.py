@@ -14,7 +14,9 @@ from secureboost.crypto.mpc import transfers
 from secureboost.crypto.mpc.link import Link
 
 # A flight takes about as long as this many OTs, even on one machine.
-FLIGHT_COST = 12_000
+_FLIGHT_COST = 16_000
+# And so many bits take as long as one OT, on a fast link.
+_BITS_PER_TRANSFER = 32
 # Two tables of 2**5 bits fill a word of pad. Shorter digits send less, and need more ANDs to be joined.
 _TABLE_BITS = (4, 5)
 _MOST_AT_ONCE = 8
@@ -74,9 +76,12 @@ def _group_count(spans: int, size: int) -> int:
 @lru_cache(1024)
 def _plan(count: int, width: int) -> tuple[bool, int, tuple[int, ...]]:
     """The cheapest way: whether digits go by table, their bits, and how many spans each flight joins."""
-    ways = [(2 * FLIGHT_COST + count * width, True, bits) for bits in _TABLE_BITS]
+    ways = []
+    for bits in _TABLE_BITS:
+        table_bits = (width // bits << bits + 1) + (2 << width % bits)
+        ways.append((2 * _FLIGHT_COST + count * (width + table_bits // _BITS_PER_TRANSFER), True, bits))
     for bits in range(1, _MOST_AT_ONCE + 1):
-        ways.append((FLIGHT_COST + (count * -(-width // bits) << bits), False, bits))
+        ways.append((_FLIGHT_COST + (count * -(-width // bits) << bits), False, bits))
     _, by_table, bits = min(ways, key=lambda way: way[0] + _joins(count, -(-width // way[2]))[0])
     return by_table, bits, _joins(count, -(-width // bits))[1]
 
@@ -86,5 +91,5 @@ def _joins(count: int, spans: int) -> tuple[int, tuple[int, ...]]:
     ways = []
     for size in range(2, min(spans, _MOST_AT_ONCE) + 1):
         cost, later = _joins(count, -(-spans // size))
-        ways.append((cost + FLIGHT_COST + count * _group_count(spans, size) * (2**size - 2), (size, *later)))
+        ways.append((cost + _FLIGHT_COST + count * _group_count(spans, size) * (2**size - 2), (size, *later)))
     return min(ways, default=(0, ()))

@@ -35,8 +35,13 @@ DEPTH = 8
 LENGTH = TREES << DEPTH
 ROW_WEIGHT = 10
 
-_KEPT = DIMENSION + TREES * DEPTH
-BATCH = LENGTH - _KEPT
+# A batch is this many independent samples side by side, so that one read from the cache serves them all.
+LANES = 2
+
+_SECRET = LANES * DIMENSION
+_ALL_TREES = LANES * TREES
+_KEPT = _SECRET + _ALL_TREES * DEPTH
+BATCH = LANES * LENGTH - _KEPT
 _ALL_BUT_LOWEST = np.uint64(2**64 - 2)
 
 
@@ -45,18 +50,21 @@ class Pool(ABC):
 
     def __init__(self, seed: bytes, kept: UInt64s) -> None:
         self.hash = BlockHash(seed)
-        self._kept = kept
+        # A row of the secret that straddled two lines of the cache would take two reads.
+        room = np.empty(kept.size + 8, np.uint64)
+        self._kept = room[-room.ctypes.data % 64 // 8 :][: kept.size].reshape(kept.shape)
+        self._kept[:] = kept
         self._ready: deque[UInt64s] = deque()
         self._next_number = self.available = 0
 
     def stock(self, count: int) -> None:
         """Make batches until so many OTs are available. Both ends must do so at the same point."""
         while self.available < count:
-            leaves, noise = self._leaves(self._kept[DIMENSION:].reshape(DEPTH, TREES, 2))
-            blocks = leaves.reshape(LENGTH, 2)
+            leaves, noise = self._leaves(self._kept[_SECRET:].reshape(DEPTH, _ALL_TREES, 2))
+            blocks = leaves.reshape(-1, 2)
             _add_products(_matrix(), self._kept, blocks)
             blocks[noise, 0] ^= np.uint64(1)
-            self._kept = blocks[:_KEPT].copy()
+            self._kept[:] = blocks[:_KEPT]
             self._ready.append(blocks[_KEPT:])
             self.available += BATCH
 
@@ -84,7 +92,7 @@ class Pool(ABC):
     def _grow(self, nodes: UInt64s, level: int) -> UInt64s:
         """Replace each node by its right child, and append the left. Return the XOR of a tree's left ones."""
         parents, left = nodes[: 1 << level], nodes[1 << level : 2 << level]
-        inputs, sums = parents.reshape(-1, 2), np.zeros((TREES, 2), np.uint64)
+        inputs, sums = parents.reshape(-1, 2), np.zeros((_ALL_TREES, 2), np.uint64)
         self.hash(inputs, self._numbers(len(inputs)), 0, NO_OFFSET, left.reshape(1, -1, 2))
         _add_left_children(left.reshape(len(left), -1), parents.reshape(len(left), -1), sums.reshape(-1))
         return sums
@@ -105,7 +113,7 @@ class SilentSender(Pool):
 
     def _leaves(self, keys: UInt64s) -> tuple[UInt64s, Int64s]:
         """The root is delta. A node's children are its hash, and the XOR of the two."""
-        nodes = np.empty((1 << DEPTH, TREES, 2), np.uint64)
+        nodes = np.empty((1 << DEPTH, _ALL_TREES, 2), np.uint64)
         nodes[0] = self.delta
         hints = keys.copy()
         for level in range(DEPTH):
@@ -128,23 +136,22 @@ class SilentReceiver(Pool):
         hints = (
             sized(self._channel.receive(), keys.nbytes, "batch of OTs").view(np.uint64).reshape(keys.shape)
         )
-        nodes = np.empty((1 << DEPTH, TREES, 2), np.uint64)
+        nodes = np.empty((1 << DEPTH, _ALL_TREES, 2), np.uint64)
         nodes[0] = 0
-        trees, punctured = np.arange(TREES), np.zeros(TREES, np.int64)
+        punctured = np.arange(_ALL_TREES)
         for level in range(DEPTH):
             correction = hints[level] ^ keys[level] ^ self._grow(nodes, level)
-            nodes[punctured, trees] ^= correction
-            nodes[punctured + (1 << level), trees] ^= correction
+            _correct(nodes.reshape(-1, 2), punctured, _ALL_TREES << level, correction)
             # A choice of 1 has put delta into the left child.
-            punctured += (keys[level, :, 0] & 1).astype(np.int64) << level
-        return nodes, punctured * TREES + trees
+            punctured += (keys[level, :, 0] & 1).astype(np.int64) * (_ALL_TREES << level)
+        return nodes, punctured
 
 
 @cache
 def _matrix() -> UInt16s:
     """The places of each row's ones, row after row. The seed is public, and plainly not chosen to be weak."""
     stream = key_stream(b"SecureBoost: LPN", bytes(BLOCK_BYTES)).update(bytes(2 * LENGTH * ROW_WEIGHT))
-    return np.frombuffer(stream, "<u2")
+    return np.frombuffer(stream, "<u2") & np.uint16(DIMENSION - 1)
 
 
 @compiled
@@ -155,29 +162,39 @@ def _add_left_children(left: UInt64s, parents: UInt64s, sums: UInt64s) -> None:
             sums[word] ^= left[node, word]
 
 
+@compiled
+def _correct(nodes: UInt64s, right: Int64s, to_left: int, correction: UInt64s) -> None:
+    for tree in range(len(right)):
+        for word in range(2):
+            nodes[right[tree], word] ^= correction[tree, word]
+            nodes[right[tree] + to_left, word] ^= correction[tree, word]
+
+
 @intrinsic  # type: ignore[untyped-decorator]
-def _add_block(typing_context: Any, target: Any, row: Any, source: Any, line: Any) -> Any:
-    """`target[row] ^= source[line]` in one vector instruction. From two words, LLVM would make two loads."""
+def _add_row(typing_context: Any, columns: Any, secret: Any, leaves: Any, row: Any) -> Any:
+    """Clear the lowest bits of a row of leaves and add its rows of the secret, all lanes in one register."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = ir.VectorType(ir.IntType(64), 2).as_pointer()
-        arrays = [context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 2)]
-        to, added = (
-            builder.gep(builder.bitcast(array.data, pointer), [index])
-            for array, index in zip(arrays, values[1::2], strict=True)
+        word = ir.IntType(64)
+        lanes, row = ir.VectorType(word, 2 * LANES), values[3]
+        columns, secret, leaves = (
+            context.make_array(signature.args[i])(context, builder, values[i]).data for i in range(3)
         )
-        builder.store(builder.xor(builder.load(to, align=8), builder.load(added, align=8)), to, align=8)
 
-    return types.void(target, types.int64, source, types.int64), generate
+        def line(array: Any, index: Any) -> Any:
+            return builder.gep(builder.bitcast(array, lanes.as_pointer()), [index])
+
+        total = builder.and_(builder.load(line(leaves, row), align=8), lanes([-2, -1] * LANES))
+        first = builder.gep(columns, [builder.mul(row, word(ROW_WEIGHT))])
+        for entry in range(ROW_WEIGHT):
+            column = builder.zext(builder.load(builder.gep(first, [word(entry)])), word)
+            total = builder.xor(total, builder.load(line(secret, column), align=8))
+        builder.store(total, line(leaves, row), align=8)
+
+    return types.void(columns, secret, leaves, types.int64), generate
 
 
 @compiled
 def _add_products(columns: UInt16s, secret: UInt64s, leaves: UInt64s) -> None:
-    for start in range(0, LENGTH, TREES):
-        # A pass of its own, since a block loads slowly just after half of it was stored.
-        for row in range(start, start + TREES):
-            leaves[row, 0] &= _ALL_BUT_LOWEST
-        for row in range(start, start + TREES):
-            for entry in range(ROW_WEIGHT):
-                at = np.uint64(ROW_WEIGHT * row + entry)
-                _add_block(leaves, row, secret, columns[at] & DIMENSION - 1)
+    for row in range(LENGTH):
+        _add_row(columns, secret, leaves, row)
