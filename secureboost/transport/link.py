@@ -9,7 +9,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -74,6 +74,8 @@ class Link:
         self.bytes_sent = self.bytes_received = 0
         # For the audit: hears each whole message, and whether this end received it.
         self.tap: Callable[[wire.Message, bool], None] | None = None
+        # For the audit too: they hear what a sealed task opens at a passive party's end.
+        self.opening_taps: list[Callable[[Any], None]] = []
         self._inbox, self._outbox = _Frames(), _Frames()
         self._failure: SecureBoostError | None = None
         self._closed = False
