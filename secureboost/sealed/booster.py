@@ -52,7 +52,7 @@ class SealedBooster:
         self._totals = SealedPredictor(mpc, trees, plan.outputs).totals(own, plan.rows)
         for local in own:
             local.table.truncate(record_count(trees, local.party))
-        self._fit = inputs.loss.fit(mpc, self._totals, self.rounds)
+        self._fit = inputs.loss.fit(mpc, self._totals, self.rounds) if trees else inputs.loss.first_fit(mpc)
         self._known = Known.of(inputs.targets, inputs.loss.base, inputs.loss.unit)
         self._sets = RowSets(mpc, self._known.weights, plan.weighted)
         self._divergence = DivergenceCheck(mpc, inputs) if plan.may_diverge else None

@@ -6,7 +6,7 @@ Only the plan may therefore decide which steps run.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache
 
@@ -15,7 +15,7 @@ import numpy as np
 from secureboost.arrays import Bools, Float64s, Int64s
 from secureboost.boosting.objectives import Objective
 from secureboost.boosting.targets import Targets
-from secureboost.crypto.mpc import ACTIVE, Arithmetic, Shared, stack, tournament
+from secureboost.crypto.mpc import ACTIVE, Arithmetic, Shared, clear_twin, stack, tournament
 from secureboost.errors import InputError
 from secureboost.sealed.fixed import absolute, clamp, fixed, octaves, private, rounded, scaled
 from secureboost.sealed.plan import MetricPlan, Plan
@@ -84,6 +84,26 @@ class Loss(ABC):
         if self.plan.averages:
             totals = scaled(mpc, totals, 1 / max(rounds, 1))
         return self._fit(mpc, totals + private(mpc, self._offsets, totals.bits), totals)
+
+    def first_fit(self, mpc: Arithmetic) -> Fit:
+        """Before any tree the active party knows the margins, so it works the fit out alone."""
+        twin = clear_twin()
+        totals = np.zeros((self.plan.rows, self.plan.outputs), np.int64)
+        fit = self.fit(twin, twin.constant(totals, MARGIN_BITS), 0)
+
+        def shared(x: Shared) -> Shared:
+            return private(mpc, x.words.integers(), x.bits)
+
+        def by_row(rows: RowValues) -> RowValues:
+            return replace(rows, values=shared(rows.values))
+
+        return Fit(
+            shared(fit.margins),
+            shared(fit.derivatives),
+            lambda: by_row(fit.losses()),
+            fit.sizes and by_row(fit.sizes),
+            None if fit.logarithms is None else shared(fit.logarithms),
+        )
 
     @abstractmethod
     def _choose_units(self, unit: float | None) -> None: ...

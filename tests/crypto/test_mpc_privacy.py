@@ -241,7 +241,9 @@ def test_silent_transfers_are_correlated_distinct_and_random():
 
 def test_each_lane_is_the_matrix_times_a_secret_of_its_own():
     rng, lanes = np.random.default_rng(1), (silent.LANES, 2)
-    secret, leaves = (rng.integers(0, 2**64, (n, *lanes), np.uint64) for n in (silent.DIMENSION, silent.LENGTH))
+    secret, leaves = (
+        rng.integers(0, 2**64, (n, *lanes), np.uint64) for n in (silent.DIMENSION, silent.LENGTH)
+    )
     rows, columns = slice(silent.LENGTH - 1, None, -997), silent._matrix().reshape(-1, silent.ROW_WEIGHT)
     expected = leaves[rows] & ~np.array([1, 0], np.uint64) ^ np.bitwise_xor.reduce(secret[columns[rows]], 1)
     silent._add_products(columns.ravel(), secret.reshape(-1, 2), leaves.reshape(-1, 2))
@@ -252,7 +254,10 @@ def test_each_lane_is_the_matrix_times_a_secret_of_its_own():
 def test_the_noise_is_one_place_in_each_tree_and_dense_enough():
     ends = channel_pair()
     sender, receiver = run_parties([lambda: SilentSender(ends[0]), lambda: SilentReceiver(ends[1])], ends)
-    keys = [pool._kept[silent.LANES * silent.DIMENSION :].reshape(silent.DEPTH, -1, 2) for pool in (sender, receiver)]
+    keys = [
+        pool._kept[silent.LANES * silent.DIMENSION :].reshape(silent.DEPTH, -1, 2)
+        for pool in (sender, receiver)
+    ]
     sent, (received, noise) = sender._leaves(keys[0])[0], receiver._leaves(keys[1])
     differs = (sent != received).any(-1)
     assert (differs.sum(0) == 1).all()

@@ -60,12 +60,16 @@ def _digits_at_once(link: Link, choices: UInt8s, own: UInt8s, digit_bits: int) -
     """As `transfers.digit_carries` but in one flight, with an OT for each value that a digit might have."""
     width = own.shape[1]
     starts, values = np.arange(0, width, digit_bits), np.arange(1 << digit_bits)[:, None, None]
-    wanted, sums = (np.add.reduceat(bits << np.arange(width) % digit_bits, starts, 1) for bits in (choices, own))
+    wanted, sums = (
+        np.add.reduceat(bits << np.arange(width) % digit_bits, starts, 1) for bits in (choices, own)
+    )
     full = (1 << np.minimum(digit_bits, width - starts)) - 1
     spans = (sums + values > full) | (sums + values == full) * _PASSES
     marks = (wanted == values).view(np.uint8)
     chosen, offered = transfers.line_products(link, marks.ravel(), spans.reshape(-1, 1), 2)
-    return np.bitwise_xor.reduce(chosen.reshape(marks.shape)), np.bitwise_xor.reduce(offered.reshape(spans.shape))
+    return np.bitwise_xor.reduce(chosen.reshape(marks.shape)), np.bitwise_xor.reduce(
+        offered.reshape(spans.shape)
+    )
 
 
 def _group_count(spans: int, size: int) -> int:

@@ -198,7 +198,9 @@ class Pair:
         """Shares of one party's bits times the other's."""
         choosing, offering = self._link.halves(len(bits))
         values = Words.of(bits[offering, None], width)
-        return Words.join(self._products(bits[choosing, None], values, values, width), self._link.rejoin)[:, 0]
+        return Words.join(self._products(bits[choosing, None], values, values, width), self._link.rejoin)[
+            :, 0
+        ]
 
     def _products(
         self, choices: UInt8s | Bools, values: Words, tops: Words, width: int
