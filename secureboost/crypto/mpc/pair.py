@@ -17,7 +17,7 @@ from secureboost.crypto.mpc.backend import PrivateMask, prefix_steps
 from secureboost.crypto.mpc.link import Link
 from secureboost.crypto.mpc.words import Words
 
-# Up to this many bits in all, offering a line for each share of an index costs less than the flights it saves.
+# Up to this many bits in all, a line for each share of an index costs less than the flights that it saves.
 _FEW_BITS = 1 << 22
 
 

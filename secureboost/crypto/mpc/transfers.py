@@ -81,7 +81,7 @@ def bit_products(link: Link, choices: UInt8s, lines: UInt8s, bits: int) -> UInt8
 
 
 def line_products(link: Link, choices: UInt8s, lines: UInt8s, bits: int) -> tuple[UInt8s, UInt8s]:
-    """XOR shares of one party's bits (n,) times the other's lines (m, size), in the low `bits` of each byte."""
+    """XOR shares of one party's bits (n,) times the other's lines (m, size), in each byte's low `bits`."""
     size, low = lines.shape[1], np.uint8((1 << bits) - 1)
     words = -(-size // 8)
     chosen_shares, offered_shares = np.empty((len(choices), size), np.uint8), np.empty_like(lines)
