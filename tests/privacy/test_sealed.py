@@ -1,5 +1,6 @@
 """The sealed mode between real services: what it opens, and what its messages and files show."""
 
+import ast
 import io
 import itertools
 import json
@@ -55,6 +56,7 @@ OPENED = {
     "total gain": Fact.METRICS,
     "score baseline": Fact.BASELINE,
     "scores": Fact.SCORES,
+    "reasons": Fact.REASONS,
 }
 # Every field that travels in the clear, by what it tells. None is for those that follow from no row's values.
 IN_THE_CLEAR = {
@@ -64,7 +66,8 @@ IN_THE_CLEAR = {
     Fact.SHAPES: "gaps",
     Fact.STEPS: "plan features",
     Fact.PARTNERS: "peers group party apart",
-    None: "dataset run tag kept mode cipher key_bits purposes modes snapshot table_time id_columns",
+    None: "dataset run tag kept mode cipher key_bits purposes modes snapshot table_time id_columns "
+    "groups reasons",
 }
 
 
@@ -117,7 +120,7 @@ def varied(three):
     labels = 9 * high[0] + np.where(high[0], high[1], high[2])
     frames = [pd.DataFrame({"id": IDS, "x": codes[0], "y": labels + 0.5})]
     frames += [pd.DataFrame({"id": IDS, "kind": np.array(list("pqrs"))[each]})[5:] for each in codes[1:]]
-    return watch(three, "varied", frames, "--join=left", "--validation-fraction=0.2")
+    return watch(three, "varied", frames, "--join=left", "--validation-fraction=0.2", reasons=True)
 
 
 def fields_of(message):
@@ -152,13 +155,24 @@ def test_each_party_is_told_the_shape_and_only_its_own_splits(varied):
         }
         assert (np.concatenate(learned["tree shape"]) - 1).tolist() == owners[:3]
         assert [len(each) for each in learned["split"] + learned["categories"]] == [1] * (1 + (party > 0))
-        assert [len(each) for each in learned["scores"]] == [ROWS] * (party == 0)
+        assert [len(each) for each in learned["scores"]] == [ROWS, 60] * (party == 0)
         assert [record >= 0 for record in varied.trees[party][0].record] == [each == party for each in owners]
 
 
-def test_the_page_lists_every_opening_and_all_of_both_plans():
+def test_the_page_lists_every_opening_in_the_source_and_all_of_both_plans():
     named = set(re.findall(r"`([\w ]+)`", (ROOT / "docs/sealed.md").read_text()))
-    assert not {*OPENED, *Plan.model_fields, *MetricPlan.model_fields} - {"version", *named}
+    sources = [file.read_text() for file in ROOT.glob("secureboost/**/*.py")]
+    purposes = {
+        ast.literal_eval(node.args[-1])
+        for text in sources
+        if "crypto.mpc import" in text
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Call)
+        and re.search(r"\b(open|open_rounded|_open_to)$", ast.unparse(node.func))
+        and isinstance(node.args[-1], ast.Constant)
+    } | set(re.findall(r'PURPOSE = "(.*)"', "".join(sources)))
+    assert purposes >= OPENED.keys()
+    assert not {*purposes, *Plan.model_fields, *MetricPlan.model_fields} - {"version", *named}
 
 
 def sizes(run):
