@@ -151,7 +151,7 @@ class SilentReceiver(Pool):
 def _matrix() -> UInt16s:
     """The places of each row's ones, row after row. The seed is public, and plainly not chosen to be weak."""
     stream = key_stream(b"SecureBoost: LPN", bytes(BLOCK_BYTES)).update(bytes(2 * LENGTH * ROW_WEIGHT))
-    return np.frombuffer(stream, "<u2") & np.uint16(DIMENSION - 1)
+    return np.asarray(np.frombuffer(stream, "<u2") & DIMENSION - 1)
 
 
 @compiled
