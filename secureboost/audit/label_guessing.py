@@ -12,7 +12,9 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from secureboost.arrays import Bools, Float32s, Float64s, Int32s, UInt16s
-from secureboost.audit.views import View
+from secureboost.audit.paths import Shape, nodes_met, smaller_sides_met
+from secureboost.audit.views import View, standardised
+from secureboost.boosting.local import LocalFeatures
 from secureboost.boosting.lookup import LookupTable
 from secureboost.boosting.metrics import score
 
@@ -38,24 +40,30 @@ class LabelGuesses:
     bytes_a_row: int
 
 
-def guess_labels(
-    lookup: LookupTable, binned: UInt16s, view: View, from_shapes: Sequence[Float32s], events: Bools
-) -> LabelGuesses:
-    own, clues = list(own_columns(lookup, binned)), view.clues()
-    received = [*clues, *view.opened_by_row, *from_shapes]
+def guess_labels(own: LocalFeatures, view: View, shapes: Sequence[Shape], events: Bools) -> LabelGuesses:
+    """`shapes` is empty unless the mode shows them."""
+    lookup, binned, clues = own.table, own.binned, view.clues()
+    columns = list(own_columns(lookup, binned))
     splits = dict.fromkeys(record.split for record in lookup.records)
     side_of = {split: np.isin(binned[split.feature], split.left_bins) for split in splits}
-    sides = [side_of[record.split] for record in lookup.records]
-    on_smaller_sides = sum((side == (side.mean() < 0.5) for side in sides), np.zeros(len(events)))
-    unaided = _auc(events, on_smaller_sides)
-    tally = (on_smaller_sides / (on_smaller_sides.std() or 1)).astype(np.float32)
-    with_lookup = [*own, *{side.tobytes(): side for side in side_of.values()}.values(), tally]
+    on_smaller_sides, weighted = np.zeros((2, len(events)))
+    for tree, depth, split in lookup.records:
+        is_smaller = side_of[split] == (side_of[split].mean() < 0.5)
+        on_smaller_sides += is_smaller
+        # Splits near the root decide more rows, and early trees take the larger steps.
+        weighted += is_smaller / (2**depth * (tree + 1))
+    unaided = max(_auc(events, on_smaller_sides), _auc(events, weighted))
+    from_shapes = [smaller_sides_met(shapes, own), *nodes_met(shapes, own)] if shapes else []
+    by_shapes = _auc(events, from_shapes[0].astype(np.float64)) if shapes else 0
+    received = [*clues, *view.opened_by_row, *from_shapes]
+    tally = standardised(on_smaller_sides)
+    with_lookup = [*columns, *{side.tobytes(): side for side in side_of.values()}.values(), tally]
     draws = [_draw_known(events, seed) for seed in range(_DRAWS)]
     before = max(unaided, _best_auc(with_lookup, events, draws))
     return LabelGuesses(
-        _best_auc(own, events, draws),
+        _best_auc(columns, events, draws),
         before,
-        max(before, _best_auc(with_lookup + received, events, draws)),
+        max(before, by_shapes, _best_auc(with_lookup + received, events, draws)),
         unaided,
         int(draws[0].sum()),
         len(clues),

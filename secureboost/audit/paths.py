@@ -49,16 +49,21 @@ def nodes_met(
     weights = weights or [np.ones((1, len(tree.party))) for tree in trees]
     met = np.zeros((2 * len(weights[0]), own.binned.shape[1]))
     for tree, weight in zip(trees, weights, strict=True):
-        chance, is_own = np.ones((len(tree.party), met.shape[1]), np.float32), tree.party == own.party
-        for node, child in _splits(tree):
-            if is_own[node]:
-                column, left_bins = _split(own, tree.record[node])
-                chance[child] = chance[node] * left_bins[own.binned[column]]
-            else:
-                chance[child] = chance[node] / 2
-            chance[child + 1] = chance[node] - chance[child]
+        chance, is_own = _chances(tree, own), tree.party == own.party
         met += np.vstack([weight * is_own, weight * (~is_own & (tree.party >= 0))], dtype=np.float32) @ chance
     return list(map(standardised, met))
+
+
+def smaller_sides_met(trees: Sequence[Shape], own: LocalFeatures) -> Float32s:
+    """How often this party expects a row to take the smaller side of its splits. Early trees weigh most."""
+    met = np.zeros(own.binned.shape[1])
+    for number, tree in enumerate(trees, 1):
+        chance = _chances(tree, own)
+        for node, child in _splits(tree):
+            if tree.party[node] == own.party:
+                column, left_bins = _split(own, tree.record[node])
+                met += chance[child + int(left_bins[own.binned[column]].mean() >= 0.5)] / number
+    return standardised(met)
 
 
 def node_weights(
@@ -90,6 +95,19 @@ def node_weights(
         np.stack([np.ones(len(each)), np.full(len(each), step), gain[each]])
         for each, step in zip(accounts, steps, strict=False)
     ]
+
+
+def _chances(tree: Shape, own: LocalFeatures) -> Float32s:
+    """Return (nodes, rows): the chance that a row reaches a node, as far as this party can tell."""
+    chance = np.ones((len(tree.party), own.binned.shape[1]), np.float32)
+    for node, child in _splits(tree):
+        if tree.party[node] == own.party:
+            column, left_bins = _split(own, tree.record[node])
+            chance[child] = chance[node] * left_bins[own.binned[column]]
+        else:
+            chance[child] = chance[node] / 2
+        chance[child + 1] = chance[node] - chance[child]
+    return chance
 
 
 def _splits(tree: Shape) -> Iterator[tuple[int, int]]:

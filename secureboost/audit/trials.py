@@ -129,9 +129,9 @@ class Trials:
                 possible = list(map(np.ones_like, possible))
             sums = self._attack_sums(run, owner, trained)
             from_sums = SumGuesses(sums.read[:, sample], sums.solved[:, sample], sums.equations)
-            from_shapes = nodes_met(run.trees, owner) if Fact.SHAPES in run.mode.reveals else []
+            shapes = run.trees if Fact.SHAPES in run.mode.reveals else []
             peers[peer.name] = PeerFindings(
-                guess_labels(owner.table, owner.binned, view, from_shapes, self._events[sample]),
+                guess_labels(owner, view, shapes, self._events[sample]),
                 score_sums(sums, names, run.owners[owner.party].binned, trained),
                 guess_bins(knowledge, names, owner.binned, possible, from_sums),
             )

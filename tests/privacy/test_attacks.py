@@ -12,7 +12,7 @@ from scipy.stats import zscore
 from secureboost.audit import bin_recovery
 from secureboost.audit.bin_recovery import attack_sums, score_sums
 from secureboost.audit.label_guessing import leaf_purity
-from secureboost.audit.paths import Shape, nodes_met, true_paths
+from secureboost.audit.paths import Shape, nodes_met, smaller_sides_met, true_paths
 from secureboost.audit.recording import ColumnSums
 from secureboost.audit.views import View
 from secureboost.boosting.interfaces import Level, Split
@@ -128,6 +128,7 @@ def test_paths_narrow_the_bins_and_shapes_give_even_odds_at_anothers_split():
     assert paths.possible[1][0][:4, :2].tolist() == [[True, False], [False, True], [True, True], [True, True]]
     assert [each[:4].tolist() for each in nodes_met(trees, owners[0])] == [[0] * 4, [1, 1, -1, -1]]
     assert not np.any(nodes_met(trees, owners[1]))
+    assert smaller_sides_met(trees, owners[1])[:4].tolist() == [-1, 1, -1, 1]
 
 
 def test_leaf_purity_is_the_mean_fraction_of_each_leafs_commonest_class():
