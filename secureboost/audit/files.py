@@ -49,10 +49,14 @@ def audit_files(
             observer.say("The active party has no feature for a local tree, so rl is left out.")
             runs = [each for each in runs if not MODES[each.mode].local_trees]
         trials = Trials(Path(scratch), examples, passive, encoding, observer)
-        found = {each.mode: trials.attack(trials.record(each)) for each in runs}
+        found, outputs = {}, {}
+        for run in map(trials.record, runs):
+            found[run.mode.name] = trials.attack(run)
+            if run.mode.sealed:
+                outputs = trials.aim_scores(run)
     one_leaf = np.zeros((1, len(trials.classes)), np.int32)
     rows, purity = len(trials.classes), leaf_purity(one_leaf, trials.classes)[0]
-    return Findings(summarise(ACTIVE, rows, found), rows, trials.event, purity, found)
+    return Findings(summarise(ACTIVE, rows, found, outputs), rows, trials.event, purity, found, outputs)
 
 
 def _runs(options: TrainingOptions) -> list[TrainingOptions]:

@@ -10,6 +10,8 @@ from secureboost.protocol.modes import MODES, Fact
 
 # What a mode may add to a fraction of bins, and to an AUC, before the audit calls it a leak.
 MOST_BINS_ADDED, MOST_AUC_ADDED = 0.02, 0.01
+# What aimed scores may add to one ordinary model's, before it advises lower quotas.
+_MOST_BINS_AIMED = 0.1
 
 
 @dataclass(frozen=True)
@@ -38,32 +40,52 @@ class ModeFindings:
 
 
 @dataclass(frozen=True)
+class AimedScores:
+    """Fractions of a peer's bins, from one ordinary model's scores and from each attack on the outputs.
+
+    `attacks` has for each its results `bounded` by the default quotas, `adapted` to them, and `unbounded`.
+    """
+
+    rows: int
+    ordinary: float
+    attacks: dict[str, dict[str, float]]
+
+    @property
+    def within_quotas(self) -> float:
+        return max(each[key] for each in self.attacks.values() for key in ("bounded", "adapted"))
+
+
+@dataclass(frozen=True)
 class Findings:
-    """`event` is what the passive parties guess. `base_purity` is that of a tree with one leaf."""
+    """`event` is what the passive parties guess. `base_purity` is that of a tree with one leaf.
+
+    `outputs` is by passive party, and empty unless the sealed mode was audited.
+    """
 
     summary: dict[str, str]
     rows: int
     event: str
     base_purity: float
     modes: dict[str, ModeFindings]
+    outputs: dict[str, AimedScores]
 
 
-def summarise(active: str, rows: int, modes: dict[str, ModeFindings]) -> dict[str, str]:
+def summarise(
+    active: str, rows: int, modes: dict[str, ModeFindings], outputs: dict[str, AimedScores]
+) -> dict[str, str]:
     """By party: what the others learned of its data, and what it should do."""
     # On a small table, two attacks that know the same differ by about this much.
     chance = (rows - known_rows(rows)) ** -0.5
     peers = list(next(iter(modes.values())).peers)
-    summary = {
-        peer: _for_passive(
-            peer, {mode: each.peers[peer].guessed_bins for mode, each in modes.items()}, chance
-        )
-        for peer in peers
-    }
+    summary = {}
+    for peer in peers:
+        guesses = {mode: each.peers[peer].guessed_bins for mode, each in modes.items()}
+        summary[peer] = _for_passive(peer, guesses, outputs.get(peer), chance)
     labels = {mode: [peer.labels for peer in each.peers.values()] for mode, each in modes.items()}
     return summary | {active: _for_active(labels, chance)}
 
 
-def _for_passive(name: str, modes: dict[str, BinGuesses], chance: float) -> str:
+def _for_passive(name: str, modes: dict[str, BinGuesses], aimed: AimedScores | None, chance: float) -> str:
     safe = [
         mode
         for mode, each in modes.items()
@@ -75,6 +97,14 @@ def _for_passive(name: str, modes: dict[str, BinGuesses], chance: float) -> str:
         f"(ranges of values), against {modes[mode].own_columns:.0%} from its own data alone."
         for mode in safe
     ]
+    if safe and aimed:
+        worst_aimed = f"by aiming a year's default quota of scores, it guessed {aimed.within_quotas:.0%}"
+        sentences.append(
+            f"However, {worst_aimed}, so {name} should lower max_scores_per_person and max_models_per_person "
+            "to what that party needs, and leave out any column that it must never learn."
+            if aimed.within_quotas - aimed.ordinary > _MOST_BINS_AIMED
+            else f"The default quotas held: {worst_aimed}."
+        )
     if others := [mode for mode in modes if mode not in safe]:
         worst = max((modes[mode] for mode in others), key=lambda each: each.all_received)
         sentences.append(

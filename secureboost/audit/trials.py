@@ -19,8 +19,9 @@ from secureboost.api.simulation import ACTIVE, TRAINING_DATASET, make_parties, n
 from secureboost.arrays import Bools, Float32s, Float64s, Int64s
 from secureboost.audit.bin_guessing import Knowledge, guess_bins
 from secureboost.audit.bin_recovery import MAX_COLUMNS, SumGuesses, attack_sums, score_sums
-from secureboost.audit.findings import ModeFindings, PeerFindings, Received
+from secureboost.audit.findings import AimedScores, ModeFindings, PeerFindings, Received
 from secureboost.audit.label_guessing import guess_labels, leaf_purity
+from secureboost.audit.outputs import attack_outputs
 from secureboost.audit.paths import Shape, node_weights, nodes_met, true_paths
 from secureboost.audit.recording import ActiveRecorder, ColumnSums, LinkTap, TappedService
 from secureboost.audit.views import View
@@ -39,6 +40,8 @@ from secureboost.protocol.modes import Fact, Mode
 from secureboost.sealed.forest import SealedForest
 
 _GUESSED_ROWS = 20_000
+# The attacks on outputs train many models.
+_AIMED_ROWS = 3000
 _LEAST_ROWS_A_LABEL = 10
 _SECRET_BINS = 8
 
@@ -143,6 +146,20 @@ class Trials:
         return ModeFindings(
             peers, leaf_purity(paths.leaves[:, counted], self.classes[sample][counted]), received
         )
+
+    def aim_scores(self, run: Recording) -> dict[str, AimedScores]:
+        """Attack each peer through the outputs alone, against the default quotas."""
+        self._observer.say("Attacking the scores, with a year's default quotas and without.")
+        rows, found = self._sample[:_AIMED_ROWS], {}
+        own, *others = (each.binned[:MAX_COLUMNS, rows].T.astype(np.float64) for each in run.owners)
+        for peer, passive in zip(self._peers, others, strict=True):
+            ordinary, attacks = attack_outputs(own, passive, self._events[rows].astype(np.float64))
+            results = {
+                each.name: {"bounded": each.bounded, "adapted": each.adapted, "unbounded": each.unbounded}
+                for each in attacks
+            }
+            found[peer.name] = AimedScores(len(rows), ordinary, results)
+        return found
 
     def _knowledge(self, run: Recording, sampled: Sequence[LocalFeatures]) -> Knowledge:
         own, view, sample = sampled[0], run.views[0], self._sample

@@ -15,7 +15,7 @@ from secureboost.protocol.modes import MODES
 
 if TYPE_CHECKING:
     from secureboost.audit.bin_guessing import Guessed
-    from secureboost.audit.findings import Findings, PeerFindings
+    from secureboost.audit.findings import AimedScores, Findings, PeerFindings
 
 _WIDTH = 100
 
@@ -51,6 +51,8 @@ def _text(found: "Findings") -> str:
     for name in next(iter(found.modes.values())).peers:
         by_mode = {mode: each.peers[name] for mode, each in found.modes.items()}
         blocks += [_guessed_text(name, by_mode), _labels_text(name, found.event, by_mode)]
+        if name in found.outputs:
+            blocks.append(_outputs_text(name, found.outputs[name]))
         if summed := {mode: each for mode, each in by_mode.items() if not MODES[mode].sealed}:
             blocks.append(_sums_text(name, summed))
     purities = zip(*(each.leaf_purity for each in found.modes.values()), strict=False)
@@ -73,6 +75,16 @@ def _guessed_text(name: str, by_mode: "dict[str, PeerFindings]") -> str:
     title = (
         f"Bins at {name} that the active party guesses, knowing those of {first.known_rows} rows "
         f"(the scores are {first_mode}'s):"
+    )
+    return f"{title}\n{table_text(header, rows)}"
+
+
+def _outputs_text(name: str, found: "AimedScores") -> str:
+    header = ["attack", "within the quotas", "adapted to them", "without them"]
+    rows = [(attack, *map(_percent, results.values())) for attack, results in found.attacks.items()]
+    title = (
+        f"Bins at {name} that a year of aimed scores gives away in sealed, on {found.rows:,} rows "
+        f"(one ordinary model gives {found.ordinary:.1%}):"
     )
     return f"{title}\n{table_text(header, rows)}"
 

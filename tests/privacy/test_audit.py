@@ -4,15 +4,22 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from secureboost.audit.trials import Trials
 from secureboost.crypto.mpc import Arithmetic
 from secureboost.crypto.ot import extension, silent
 from secureboost.errors import InputError
 from tests.parties import cli, make_frames
 from tests.privacy.recorded import without_randomness
 
-pytestmark = pytest.mark.usefixtures("same_key")
+pytestmark = pytest.mark.usefixtures("same_key", "without_aimed_scores")
 ACTIVE, PASSIVE = make_frames(900, widths=(2, 2))
 FEW_TREES = ("--n-estimators=4", "--max-bin=8")
+
+
+@pytest.fixture
+def without_aimed_scores(monkeypatch):
+    """The attacks on outputs are slow, so one test runs them, by undoing this."""
+    monkeypatch.setattr(Trials, "aim_scores", lambda trials, run: {})
 
 
 def audit(folder, active, passives, *options):
@@ -114,6 +121,16 @@ def test_sealed_with_several_peers_classes_and_text(tmp_path):
         "The active party can use the sealed",
     ]
     assert "plan" in said and "least squares" not in said
+
+
+def test_aimed_scores_are_reported_and_change_the_advice(tmp_path, monkeypatch):
+    monkeypatch.undo()
+    options = ["--mode=sealed", "--n-estimators=1", "--json"]
+    found = audit(tmp_path, ACTIVE[["id", "y"]][:300], {"telco": PASSIVE}, *options).json
+    aimed = found["outputs"]["telco"]
+    narrow = aimed["attacks"]["one model a column"]
+    assert len(aimed["attacks"]) == 3 and narrow["unbounded"] > narrow["bounded"] > aimed["ordinary"] + 0.1
+    assert "telco should lower max_scores_per_person" in found["summary"]["telco"]
 
 
 def test_blind_on_the_lattice(tmp_path):
