@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from secureboost.active.connection import feature_name
 from secureboost.active.examples import Examples, read_examples
 from secureboost.active.labels import labels_as_trained
 from secureboost.active.observer import Observer
 from secureboost.active.scoring.prediction import Batch, Prediction, measure, write_predictions
 from secureboost.active.training.job import make_job
-from secureboost.active.training.selection import feature_name, select_features
+from secureboost.active.training.selection import select_features
 from secureboost.active.training.trainer import train
 from secureboost.api.demo_data import ID, LABEL, write_demo_files
 from secureboost.api.simulation import (
@@ -130,4 +131,9 @@ def run_demo(out: Path, observer: Observer) -> Demo:
         offered = TrialFiles([files[name] for name in _PEERS], files["bank_test"], publish_names=True)
         trial = run_trial(parties, examples, offered, options, out / "predictions.csv", observer)
     train(make_job(parties.active, examples, [], "alone", options, Observer()))
-    return Demo(parties.active, read_table(files["bank_test"], [ID]), trial.prediction, options.mode)
+    return Demo(
+        parties.active,
+        read_table(files["bank_test"], [ID]),
+        trial.prediction,
+        str(trial.prediction.model.part.options["mode"]),
+    )

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -20,6 +20,7 @@ from secureboost.cli.arguments import (
 )
 from secureboost.cli.output import say, show, table_text
 from secureboost.errors import InputError
+from secureboost.protocol.modes import DEFAULT_MODE, unsealed_notice
 
 _Model = Annotated[
     str, Argument(metavar="MODEL", help="A model's name, for all its versions, or one run's id.")
@@ -36,7 +37,14 @@ def share_command(
     columns: Annotated[
         list[str] | None, Option(metavar="A,B", help="Default: all that the file has now.")
     ] = None,
-    purpose: Annotated[Literal["train", "predict"] | None, Option("--for", help="Default: both.")] = None,
+    purposes: Annotated[
+        list[str] | None,
+        Option(
+            "--for",
+            metavar="PURPOSE",
+            help="train, predict or explain; may be repeated. Default: the first two.",
+        ),
+    ] = None,
     until: Annotated[
         datetime | None, Option(formats=["%Y-%m-%d"], metavar="DATE", help="The last day, in UTC.")
     ] = None,
@@ -73,7 +81,7 @@ def share_command(
     from secureboost.party.folder import PartyFolder
     from secureboost.passive.grants import grant_table
 
-    named = {"purposes": purpose and [purpose], "until": until and until.date(), "beside": listed(beside)}
+    named = {"purposes": listed(purposes), "until": until and until.date(), "beside": listed(beside)}
     aliases = grant_table(
         PartyFolder(folder),
         dataset,
@@ -149,6 +157,9 @@ def policy_command(
         )
         for each in found
     ]
+    for each in found:
+        if each.terms["modes"] and DEFAULT_MODE.name not in each.terms["modes"]:
+            say(unsealed_notice(party.config.name, each.dataset, each.peer))
     show(as_json, {"grants": [each._asdict() for each in found]}, "\n\n".join(blocks) or "Nothing is shared.")
 
 

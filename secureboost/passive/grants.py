@@ -67,6 +67,9 @@ def grant_table(
     if known and others:
         _check_same_source(folder, name, Dataset.model_validate(origin), list(others))
     start = _starting_grant(known, peer, table)
+    if terms.get("purposes") == ["explain"]:
+        # Alone it would allow nothing, since explanations come with scores.
+        terms["purposes"] = list(dict.fromkeys([*start.purposes, "explain"]))
     columns = _named_columns(terms) if columns is None else columns
     chosen = list(dict.fromkeys(map(table.resolve, start.columns if columns is None else columns)))
     if set(chosen) & set(table.id_columns):
@@ -131,8 +134,8 @@ def _starting_grant(known: Dataset | None, peer: str, table: Table) -> Grant:
         return known.withdrawn[peer].within_defaults()
     if known and known.aliases and not (known.shared or known.withdrawn):
         # The grant was deleted and not kept, so only the aliases show which columns it had.
-        return Grant(columns=list(known.aliases))
-    return Grant(columns=default_features(table, table.columns))
+        return Grant.new(list(known.aliases))
+    return Grant.new(default_features(table, table.columns))
 
 
 def _check_same_source(folder: PartyFolder, name: str, new: Dataset, others: Sequence[str]) -> None:

@@ -53,7 +53,8 @@ class Methods:
             name: getattr(value, kind) if (kind := value.WhichOneof("kind")) else None
             for name, value in request.features.items()
         }
-        score = self._scoring.score(request.model, request.id, record, request.reasons or DEFAULT_REASONS)
+        reasons = request.reasons if request.HasField("reasons") else DEFAULT_REASONS
+        score = self._scoring.score(request.model, request.id, record, reasons)
         return api.ScoreReply(**score.model_dump())
 
     def predict(self, messages: Iterator[api.Upload]) -> Iterator[api.Download]:
@@ -94,7 +95,9 @@ class Methods:
                 file, request.id_columns, request.label, parts, options, encoding, classes
             )
             watched = TrainingJob(uploads.as_named)
-            job = make_job(self._folder, examples, peers, request.model, options, watched, base)
+            job = make_job(
+                self._folder, examples, peers, request.model, options, watched, base, resume=request.resume
+            )
         self._jobs.start(watched, lambda: train(job, resume=request.resume))
         return api.Job(id=watched.id)
 
