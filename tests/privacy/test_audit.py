@@ -86,8 +86,7 @@ def test_the_attacks_read_sealed_traffic_once_the_choices_lose_their_mask(tmp_pa
 
     def take_unmasked(pool, count):
         """Valid OTs still, but each random choice is 0, so the real choice travels as it is."""
-        blocks, number = take(pool, count)
-        return np.zeros_like(blocks), number
+        return [(np.zeros_like(blocks), number) for blocks, number in take(pool, count)]
 
     monkeypatch.setattr(silent.Pool, "take", take_unmasked)
     found = audit(tmp_path, ACTIVE, {"telco": PASSIVE}, "--mode=sealed", "--json").json
@@ -129,7 +128,8 @@ def test_aimed_scores_are_reported_and_change_the_advice(tmp_path, monkeypatch):
     found = audit(tmp_path, ACTIVE[["id", "y"]][:300], {"telco": PASSIVE}, *options).json
     aimed = found["outputs"]["telco"]
     narrow = aimed["attacks"]["one model a column"]
-    assert len(aimed["attacks"]) == 3 and narrow["unbounded"] > narrow["bounded"] > aimed["ordinary"] + 0.1
+    assert len(aimed["attacks"]) == 3 and narrow["unbounded"] > narrow["bounded"] + 0.1
+    assert narrow["adapted"] > aimed["ordinary"] + 0.1
     assert "telco should lower max_scores_per_person" in found["summary"]["telco"]
 
 
