@@ -9,7 +9,6 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import grpc
@@ -35,12 +34,37 @@ _FIELDS = {
     field.message_type.name: field.name for field in wire.Message.DESCRIPTOR.fields if field.message_type
 }
 
-_Frames = queue.Queue[wire.Frame | None]
 Expected = TypeVar("Expected", bound=Body)
 
 
 class HungUpError(LinkError):
     """The other end closed the stream in good order."""
+
+
+class _Frames:
+    """A bounded queue made of two simple ones, since `queue.Queue`'s locks add a quarter to a round trip."""
+
+    def __init__(self) -> None:
+        self._frames: queue.SimpleQueue[wire.Frame | None] = queue.SimpleQueue()
+        self._room: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(_QUEUED_FRAMES):
+            self._room.put(None)
+
+    def put(self, frame: wire.Frame, timeout: float) -> None:
+        """Raises `queue.Empty` if no room comes free."""
+        self._room.get(timeout=timeout)
+        self._frames.put(frame)
+
+    def get(self, timeout: float | None = None) -> wire.Frame | None:
+        if (frame := self._frames.get(timeout=timeout)) is not None:
+            self._room.put(None)
+        return frame
+
+    def wake(self) -> None:
+        self._frames.put(None)
+
+    def empty(self) -> bool:
+        return self._frames.empty()
 
 
 class Link:
@@ -52,8 +76,7 @@ class Link:
         self.tap: Callable[[wire.Message, bool], None] | None = None
         # For the audit too: they hear what a sealed task opens at a passive party's end.
         self.opening_taps: list[Callable[[Any], None]] = []
-        self._inbox: _Frames = queue.Queue(_QUEUED_FRAMES)
-        self._outbox: _Frames = queue.Queue(_QUEUED_FRAMES)
+        self._inbox, self._outbox = _Frames(), _Frames()
         self._failure: SecureBoostError | None = None
         self._closed = False
 
@@ -96,7 +119,7 @@ class Link:
         """End the stream after what has been sent, and wake every thread that waits on it."""
         self._closed = True
         for frames in self._outbox, self._inbox:
-            _wake(frames)
+            frames.wake()
 
     def outgoing(self) -> Iterator[wire.Frame]:
         """The frames for gRPC to send."""
@@ -119,7 +142,7 @@ class Link:
             self._failure = explain(error)
         except SecureBoostError as error:
             self._failure = copy.copy(error)
-        _wake(self._inbox)
+        self._inbox.wake()
 
     def _put(self, frames: _Frames, frame: wire.Frame) -> None:
         deadline = time.monotonic() + self.silence_seconds
@@ -127,7 +150,7 @@ class Link:
             self._check(deadline)
             try:
                 return frames.put(frame, timeout=_POLL_SECONDS)
-            except queue.Full:
+            except queue.Empty:
                 continue
 
     def _take(self) -> wire.Frame:
@@ -161,18 +184,20 @@ class Link:
             self._put(self._outbox, wire.Frame(data=data[start:end], more=end < len(data)))
 
     def _receive_body(self) -> Body | bytes | None:
-        data = bytearray()
+        # Each reading of a frame's data copies it, and joining a single piece does not.
+        pieces, size = [], 0
         while True:
             frame = self._take()
-            data += frame.data
-            if len(data) > limits.MESSAGE_BYTES:
+            pieces.append(frame.data)
+            size += len(pieces[-1])
+            if size > limits.MESSAGE_BYTES:
                 raise ProtocolError(f"a message is larger than {limits.MESSAGE_BYTES >> 20} MiB")
             if not frame.more:
                 break
-            if not frame.data:
+            if not pieces[-1]:
                 raise ProtocolError("a message has an empty frame")
-        self.bytes_received += len(data)
-        message = parse(wire.Message, bytes(data))
+        self.bytes_received += size
+        message = parse(wire.Message, b"".join(pieces))
         if self.tap is not None:
             self.tap(message, True)
         field = message.WhichOneof("body")
@@ -180,12 +205,6 @@ class Link:
 
     def _out_of_order(self, expected: str) -> ProtocolError:
         return ProtocolError(f"a message from {self.name} is out of order: expected {expected}")
-
-
-def _wake(frames: _Frames) -> None:
-    # Nobody waits on a full queue.
-    with suppress(queue.Full):
-        frames.put_nowait(None)
 
 
 def parse(kind: type[Expected], data: bytes) -> Expected:
