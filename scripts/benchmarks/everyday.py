@@ -72,7 +72,7 @@ def _command(started: Parties, verb: str, trees: int, depth: int) -> Watched:
     if verb == "cv":
         sizes = "--mode=blind", f"--n-estimators={trees}", f"--max-depth={depth}", f"--folds={_FOLDS}"
         return started.run(verb, f"--label={LABEL}", *sizes)
-    training = started.train(trees, depth)
+    training = started.train(trees, depth, "--mode=blind")
     return training if verb == "train" else started.score(verb)
 
 
@@ -88,7 +88,9 @@ def _simulate(bench: Bench, shape: Shape) -> Facts:
     bench.warm_up()
     return {
         "command": _on_files(bench, shape, "simulate", f"--out={bench.new_folder()}").seconds,
-        "python": _python("simulate", {"n_estimators": bench.trees(TREES)}, *bench.files(shape)),
+        "python": _python(
+            "simulate", {"mode": "blind", "n_estimators": bench.trees(TREES)}, *bench.files(shape)
+        ),
     }
 
 
@@ -112,10 +114,11 @@ def _compile(bench: Bench) -> Facts:
 def _on_files(bench: Bench, shape: Shape, verb: str, *options: str, **variables: str) -> Watched:
     active, passive = bench.files(shape)
     named = f"--active={active}", f"--passive={passive}", "--id=id", f"--label={LABEL}"
-    return _run(*SECUREBOOST, verb, *named, f"--n-estimators={bench.trees(TREES)}", *options, **variables)
+    trees = "--mode=blind", f"--n-estimators={bench.trees(TREES)}"
+    return _run(*SECUREBOOST, verb, *named, *trees, *options, **variables)
 
 
-def _python(job: str, options: dict[str, int], *arguments: object) -> float:
+def _python(job: str, options: dict[str, object], *arguments: object) -> float:
     return float(_run(*_PYTHON_JOB, job, LABEL, json.dumps(options), *arguments).output)
 
 

@@ -12,10 +12,9 @@ from benchmarks.results import Results
 from benchmarks.shapes import SHAPES
 
 _BARS = {
-    "SecretFlow, Paillier": ("#999999", "secretflow/paillier"),
     "SecretFlow, OU": ("#cccccc", "secretflow/ou"),
-    "SecureBoost, blind": ("#0072b2", "secureboost/best/blind"),
-    "SecureBoost, classic": ("#56b4e9", "secureboost/best/classic"),
+    "SecureBoost, sealed": ("#0072b2", "secureboost/sealed"),
+    "SecureBoost, blind on the lattice": ("#56b4e9", "secureboost/blind"),
 }
 
 
@@ -46,7 +45,7 @@ def _plot(results: Results) -> Figure:
     figure = Figure(figsize=(9, 4.5), layout="constrained")
     for axes, shape in zip(figure.subplots(2, 2, sharey=True).flat, SHAPES, strict=True):
         for name, (colour, case) in _BARS.items():
-            if facts := results.get(f"training/{shape.name}/{case}"):
+            if facts := results.get(f"sealed/{shape.name}/{case}"):
                 bar = axes.barh(name, facts["seconds"], color=colour)
                 axes.bar_label(bar, [tables.number(facts["seconds"])], padding=3)
         axes.set_title(f"{shape.name}: {shape.rows:,} rows, depth {shape.depth}", loc="left", fontsize=11)
@@ -54,5 +53,5 @@ def _plot(results: Results) -> Figure:
         axes.margins(x=0.12)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     axes.invert_yaxis()
-    figure.suptitle("Seconds a tree, with 2048-bit keys; each panel has its own scale")
+    figure.suptitle("Seconds a tree; each panel has its own scale")
     return figure

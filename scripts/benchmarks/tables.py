@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from benchmarks import counts, everyday, growth, link, rivals
+from benchmarks import counts, everyday, growth, link, rivals, sealed
 from benchmarks.results import Results
-from benchmarks.shapes import CREDIT_1, SHAPES, Shape
+from benchmarks.shapes import CREDIT_1, CREDIT_2, SHAPES, Shape
 
 Row = Sequence[object]
 Table = Iterator[Row | Callable[[], Row]]
@@ -32,12 +32,55 @@ def machine(results: Results) -> Table:
         yield processor, cores, versions
 
 
-def shapes(results: Results) -> Table:
-    def row(shape: Shape) -> Row:
-        seconds = (theirs(results, shape, scheme)["seconds"] for scheme in rivals.SCHEME_TREES)
-        return shape.name, f"{shape.rows:,}", f"{shape.active} + {shape.passive}", shape.depth, *seconds
+def shapes(_results: Results) -> Table:
+    yield "Shape", "Rows", "Features, active + passive", "Depth"
+    for shape in SHAPES:
+        yield shape.name, f"{shape.rows:,}", f"{shape.active} + {shape.passive}", shape.depth
 
-    yield "Shape", "Rows", "Features, active + passive", "Depth", "Its Paillier, s a tree", "Its OU, s a tree"
+
+def on_lattice(results: Results) -> Table:
+    def row(name: str, mode: str, shape: Shape) -> Row:
+        run = results[f"sealed/{shape.name}/secureboost/{mode}"]
+        ou = results[f"sealed/{shape.name}/secretflow/ou"]["seconds"]
+        return name, shape.name, run["seconds"], run["mb"], ou, _times(ou / run["seconds"])
+
+    yield "Mode", "Shape", "s a tree", "MB a tree", "Its OU, s a tree", "Against its OU"
+    for name, (mode, _) in sealed.VARIANTS.items():
+        yield from (partial(row, name, mode, shape) for shape in SHAPES)
+
+
+def sealed_others(results: Results) -> Table:
+    def row(work: str, case: str, own: str, other: str, fact: str = "seconds") -> Row:
+        mine, its = (results[f"sealed/{case}/{system}"][fact] for system in (own, other))
+        return work, mine, its, _times(its / mine)
+
+    yield "Seconds", "`sealed`", "SecretFlow", "Ratio"
+    for shape, rival, name in (
+        *((shape, "paillier", "its Paillier") for shape in SHAPES),
+        (CREDIT_2, "ss-xgb", "its SS-XGB on Cheetah"),
+    ):
+        work = f"A tree on {shape.name}, against {name}"
+        yield partial(row, work, shape.name, "secureboost/sealed", f"secretflow/{rival}")
+    work = "Predict 100,000 rows with 10 trees"
+    yield partial(row, work, "prediction", "secureboost", "secretflow", "predict_seconds")
+
+
+def published(results: Results) -> Table:
+    def row(shape: Shape) -> Row:
+        fact, *others = sealed.PUBLISHED[shape]
+        sizes = f"{shape.active} + {shape.passive}", shape.bins, shape.depth
+        unit = "MB" if fact == "mb" else "s"
+        return shape.name, *sizes, f"{unit} a tree", results[f"published/{shape.name}"][fact], *others
+
+    yield "Shape", "Features", "Bins", "Depth", "Unit", "`sealed`", "Squirrel", "AnonGBDT"
+    yield from (partial(row, shape) for shape in sealed.PUBLISHED)
+
+
+def their_training(results: Results) -> Table:
+    def row(shape: Shape) -> Row:
+        return shape.name, *(theirs(results, shape, scheme)["seconds"] for scheme in rivals.SCHEME_TREES)
+
+    yield "Shape", "Its Paillier, s a tree", "Its OU, s a tree"
     yield from (partial(row, shape) for shape in SHAPES)
 
 

@@ -2,12 +2,13 @@
 
 import itertools
 import math
+from operator import xor
 
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from secureboost.crypto.mpc import link
+from secureboost.crypto.mpc import Bits, link
 from secureboost.crypto.ot import silent
 from secureboost.crypto.ot.hashing import BLOCKS_PER_KEY, BlockHash
 from secureboost.crypto.ot.silent import SilentReceiver, SilentSender
@@ -46,7 +47,8 @@ def record(pair, name, value):
 
     def program(mpc):
         x = mpc.input(0, value, (ROWS,), 12) + mpc.input(1, value, (ROWS,), 12)
-        bit = mpc.input_bits(0, value > 0, (ROWS,)) ^ mpc.input_bits(1, value > 0, (ROWS,))
+        signs = [mpc.input(party, int(value > 0), (ROWS,), 2) for party in (0, 1)]
+        bit = xor(*(Bits(each.words, 1, each.role, each.holder) for each in signs))
         return OPERATIONS[name](mpc, x, bit).words.bit(0)
 
     shares = pair.run(program)

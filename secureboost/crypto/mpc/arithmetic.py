@@ -82,10 +82,6 @@ class Arithmetic:
         words = self._private(owner, values, shape, bits)
         return Shared.checked(words, bits, self._role, self._input_holder(owner))
 
-    def input_bits(self, owner: int, values: Bools | None, shape: Shape) -> Bits:
-        words = self._private(owner, None if values is None else np.asarray(values, np.bool_), shape, 2)
-        return Bits(words, 1, self._role, self._input_holder(owner))
-
     def random_bits(self, shape: Shape) -> Bits:
         return self._bits(random_bytes(math.prod(shape)) > 127, shape)
 
