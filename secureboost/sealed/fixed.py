@@ -45,6 +45,15 @@ def clamp(mpc: Arithmetic, x: Shared, low: Shared | int, high: Shared | int) -> 
     return x - excess[0] + excess[1]
 
 
+def saturate(mpc: Arithmetic, x: Shared, bits: int) -> tuple[Shared, Bits]:
+    """`x` clamped from 0 to `2**bits - 1`, for half the cost of `clamp`, and where it lay beyond that."""
+    below, inside = mpc.compare(mpc.truncate(x, bits), 0)
+    beyond = ~(below ^ inside)
+    return mpc.select(inside, x).narrow(bits + 1) + mpc.to_integer(beyond, bits + 1) * (
+        (1 << bits) - 1
+    ), beyond
+
+
 def absolute(mpc: Arithmetic, x: Shared) -> tuple[Shared, Bits]:
     """`|x|`, and whether `x` is negative."""
     negative = mpc.is_negative(x)

@@ -14,7 +14,7 @@ from secureboost.crypto.mpc import ACTIVE, Arithmetic, Shared, concatenate
 from secureboost.errors import ProtocolError
 from secureboost.sealed.routing import Routes
 from secureboost.sealed.tree import SealedTree, joined, restored
-from secureboost.sealed.widths import FRACTION, MARGIN_BITS
+from secureboost.sealed.widths import FRACTION, LEAF_BITS, MARGIN_BITS
 
 # Nodes times rows in one pass, and about the most nodes. Both bound memory.
 BATCH_CELLS = 1 << 21
@@ -38,7 +38,9 @@ class SealedPredictor:
             raise ProtocolError("The trees do not fit the number of outputs or of parties.")
         self._mpc, self._outputs = mpc, outputs
         self.unit = trees[0].units.margin if trees and trees[0].units else 1.0
-        weights = restored(mpc, trees, "weight").narrow(MARGIN_BITS)
+        # Every bit is sent for each row and split, so the sums are only as wide as so many rounds need.
+        self._bits = LEAF_BITS + (len(trees) // outputs).bit_length() if trees else MARGIN_BITS
+        weights = restored(mpc, trees, "weight").narrow(self._bits)
         owners, records = joined(trees, "party"), joined(trees, "record")
         sizes = np.array([len(tree.party) for tree in trees], np.int64)
         roots, tree_of = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(trees)), sizes)
@@ -58,12 +60,15 @@ class SealedPredictor:
 
     def predict(self, own: Sequence[LocalFeatures], rows: int) -> Float64s | None:
         """Open the sums of the rows' leaves, (rows, outputs), to the active party. Others get None."""
-        totals = self._mpc.open(self.totals(own, rows), ACTIVE, "scores")
+        totals = self._mpc.open(self._sums(own, rows), ACTIVE, "scores")
         return None if totals is None else np.ldexp(totals * self.unit, -FRACTION)
 
     def totals(self, own: Sequence[LocalFeatures], rows: int) -> Shared:
         """The same sums, still shared, in fixed point and in the trees' own unit."""
-        totals = self._mpc.constant(np.zeros((rows, self._outputs), np.int64), MARGIN_BITS)
+        return self._mpc.extend(self._sums(own, rows), MARGIN_BITS)
+
+    def _sums(self, own: Sequence[LocalFeatures], rows: int) -> Shared:
+        totals = self._mpc.constant(np.zeros((rows, self._outputs), np.int64), self._bits)
         for levels in self._batches if rows else ():
             step = max(1, BATCH_CELLS // sum(len(level.order) for level in levels))
             parts = [range(start, min(start + step, rows)) for start in range(0, rows, step)]

@@ -14,7 +14,7 @@ import numpy as np
 from secureboost.arrays import Int64s
 from secureboost.crypto.mpc import WORD_BITS, Arithmetic, Bits, Shared, concatenate, stack
 from secureboost.crypto.mpc.shared import Array
-from secureboost.sealed.fixed import fixed, normalise, rounded
+from secureboost.sealed.fixed import fixed, normalise, rounded, saturate
 from secureboost.sealed.widths import FRACTION
 
 # Chebyshev's nodes, stretched so that a piece is exact where it begins: a margin of 0 gives just 1/2.
@@ -85,10 +85,7 @@ class Table:
         coarse_place = (upper - (piece << self.coarse)).narrow(self.coarse + 1)
         index, beyond = piece - self.first, None
         if self.saturates:
-            index_bits = self.count.bit_length() - 1
-            below, inside = mpc.compare(mpc.truncate(index, index_bits), 0)
-            beyond, bits = ~(below ^ inside), index_bits + 1
-            index = mpc.select(inside, index).narrow(bits) + mpc.to_integer(beyond, bits) * (self.count - 1)
+            index, beyond = saturate(mpc, index, self.count.bit_length() - 1)
 
         # Horner's rule. Entries are looked up as wide as their products, which spares widening them.
         terms, extra = self._coefficients, shift + self.coarse

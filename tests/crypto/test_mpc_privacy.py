@@ -28,6 +28,7 @@ OPERATIONS = {
     "and": lambda mpc, x, bit: mpc.both(bit, bit),
     "to integer": lambda mpc, x, bit: mpc.to_integer(bit, 9),
     "select": lambda mpc, x, bit: mpc.select(bit, x, 1),
+    "select several": lambda mpc, x, bit: mpc.select_each(bit, [x, x << 55, x, x << 3], [0] * 4)[0],
     "switch": lambda mpc, x, bit: mpc.switch(np.arange(ROWS) % 2, bit.words.bit(0)).apply(x),
     "lookup": lambda mpc, x, bit: mpc.lookup(x, [np.arange(8), -np.arange(8)], [4, 40])[0],
     "long lookup": lambda mpc, x, bit: mpc.lookup(x, [np.arange(256)], [9])[0],
@@ -96,6 +97,19 @@ def test_an_operation_sends_no_more_than_it_must(pair, name, transfers, carried,
     received, _ = record(pair, name, 0)
     assert [len(messages) for messages in received] == [flights, flights]
     assert 8 * sum(map(len, itertools.chain(*received))) == ROWS * (transfers + carried)
+
+
+def test_no_byte_of_a_pad_masks_two_columns(pair):
+    """With nothing to carry, a message is the difference of the two pads, whose bytes would repeat."""
+
+    def program(mpc):
+        bits = mpc.constant_bits(np.zeros(ROWS, bool))
+        mpc.select_each(bits, [mpc.constant(0, width - 1) for width in (8, 72, 16, 8)], [0] * 4)
+
+    pair.run(program)
+    columns = np.frombuffer(pair.channels[0].received[-1], np.uint8)[: 13 * ROWS].reshape(ROWS, 13).T
+    for first, second in itertools.combinations(columns.astype(int), 2):
+        assert ((first - second + 1) % 256 < 3).mean() < 0.1
 
 
 def test_the_shares_of_a_rounded_sum_are_fresh(pair):

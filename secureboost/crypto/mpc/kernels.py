@@ -1,10 +1,16 @@
 """Loops over OTs. They write and read streams of fields of any width, packed into words with one to spare.
 
 An OT's pads are a line of words. `flips` is the XOR of the receiver's real and random choices, so real choice
-c has pad number `c ^ flip`. Integers are (limbs, ...), and take a second word of pad above 64 bits.
+c has pad number `c ^ flip`. Integers are (limbs, ...). Each column takes the next whole bytes of a pad. They are
+read a word at a time, so what lies above its width is the next column's, and is never sent.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from secureboost.arrays import Int64s, UInt8s, UInt64s
 from secureboost.compiled import compiled
@@ -14,6 +20,18 @@ _ZERO = np.uint64(0)
 _ONES = np.uint64(2**64 - 1)
 # Element j marks the places in a word whose number has bit j set.
 _PLACES = np.array([sum(1 << place for place in range(64) if place >> j & 1) for j in range(6)], np.uint64)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _word_at(typing_context: Any, line: Any, byte: Any) -> Any:
+    """The word that starts at this byte of a contiguous array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = context.make_array(signature.args[0])(context, builder, values[0]).data
+        start = builder.gep(builder.bitcast(words, ir.IntType(8).as_pointer()), [values[1]])
+        return builder.load(builder.bitcast(start, words.type), align=1)
+
+    return types.uint64(line, types.int64), generate
 
 
 @compiled
@@ -38,24 +56,24 @@ def offer_products(
     """Write `value + zero - one` for each bit of the peer's factor, less what its weight shifts out."""
     position, last = 0, len(values) - 1
     for row in range(values.shape[1]):
-        word = 0
+        byte = 0
         for column in range(len(widths)):
             width = widths[column]
             low, high = tops[0, row, column], tops[last, row, column]
             for bit in range(bits - 1, -1, -1):
-                ot = np.uint64(row * bits + bit)
-                first, second = zero[ot, np.uint64(word)], one[ot, np.uint64(word)]
+                at = (row * bits + bit) * 8 * zero.shape[1] + byte
+                first, second = _word_at(zero, at), _word_at(one, at)
                 total = low + first
                 if width - bit <= 64:
                     _write(stream, position, total - second, width - bit)
                 else:
-                    upper = high + zero[ot, np.uint64(word + 1)] - one[ot, np.uint64(word + 1)]
+                    upper = high + _word_at(zero, at + 8) - _word_at(one, at + 8)
                     upper += np.uint64(total < first) - np.uint64(total < second)
                     _write(stream, position, total - second, 64)
                     _write(stream, position + 64, upper, width - bit - 64)
                 position += width - bit
                 low, high = values[0, row, column], values[last, row, column]
-            word += 1 + (width > 64)
+            byte += width + 7 >> 3
 
 
 @compiled
@@ -65,22 +83,22 @@ def sum_offered(
     """The sender's share of a bit times a value is `value + zero` after a flip, and `-zero` otherwise."""
     last = len(values) - 1
     for row in range(values.shape[1]):
-        word = 0
+        byte = 0
         for column in range(len(widths)):
             wide = widths[column] > 64
             low, high = tops[0, row, column], tops[last, row, column]
             sum_low = sum_high = _ZERO
             for bit in range(bits - 1, -1, -1):
-                ot = np.uint64(row * bits + bit)
-                flipped, pad = _ZERO - np.uint64(flips[ot]), zero[ot, np.uint64(word)]
+                ot, at = np.uint64(row * bits + bit), (row * bits + bit) * 8 * zero.shape[1] + byte
+                flipped, pad = _ZERO - np.uint64(flips[ot]), _word_at(zero, at)
                 term_low, term_high = pad + (low & flipped), _ZERO
                 if wide:
-                    term_high = zero[ot, np.uint64(word + 1)] + (high & flipped) + np.uint64(term_low < pad)
+                    term_high = _word_at(zero, at + 8) + (high & flipped) + np.uint64(term_low < pad)
                 sum_low, sum_high = _double_and_add(sum_low, sum_high, term_low, term_high, ~flipped)
                 low, high = values[0, row, column], values[last, row, column]
             out[last, row, column] = sum_high
             out[0, row, column] = sum_low
-            word += 1 + wide
+            byte += widths[column] + 7 >> 3
 
 
 @compiled
@@ -90,23 +108,23 @@ def sum_chosen(
     """The receiver's share is its pad, plus the offer if its random choice was 1, negated after a flip."""
     position, last = 0, len(out) - 1
     for row in range(out.shape[1]):
-        word = 0
+        byte = 0
         for column in range(len(widths)):
             width = widths[column]
             sum_low = sum_high = _ZERO
             for bit in range(bits - 1, -1, -1):
-                ot = np.uint64(row * bits + bit)
-                taken, pad = _ZERO - np.uint64(randoms[ot]), pads[ot, np.uint64(word)]
+                ot, at = np.uint64(row * bits + bit), (row * bits + bit) * 8 * pads.shape[1] + byte
+                taken, pad = _ZERO - np.uint64(randoms[ot]), _word_at(pads, at)
                 term_low, term_high = pad + (_read(stream, position) & taken), _ZERO
                 if width - bit > 64:
-                    term_high = pads[ot, np.uint64(word + 1)] + (_read(stream, position + 64) & taken)
+                    term_high = _word_at(pads, at + 8) + (_read(stream, position + 64) & taken)
                     term_high += np.uint64(term_low < pad)
                 negated = _ZERO - np.uint64(flips[ot])
                 sum_low, sum_high = _double_and_add(sum_low, sum_high, term_low, term_high, negated)
                 position += width - bit
             out[last, row, column] = sum_high
             out[0, row, column] = sum_low
-            word += 1 + (width > 64)
+            byte += width + 7 >> 3
 
 
 @compiled

@@ -147,7 +147,8 @@ def _unpack_low_bits(message: UInt8s, count: int, bits: int) -> UInt8s:
 
 
 def _pad_words(widths: Sequence[int]) -> int:
-    return max(1, sum(1 + (width > LIMB) for width in widths))
+    """The last column has whole words, since that is how they are read."""
+    return -(-sum(map(_bytes, widths[:-1])) // 8) + 1 + (max(widths[-1:], default=0) > LIMB)
 
 
 def _bytes(bits: int) -> int:
