@@ -201,6 +201,21 @@ def test_a_narrow_table_in_a_large_batch(pair, size):
     assert pair.values(lambda mpc: mpc.lookup(share(mpc, index, 7), [table], [1])) == plain(table[index])
 
 
+@pytest.mark.parametrize("count", [1, 30, 300, 3000])
+@pytest.mark.parametrize("bits", [7, 23, 38, 107])
+def test_carries_are_right_however_many_are_found_at_once(pair, count, bits):
+    """The count decides how digits are found and how many are joined. Small values make long runs."""
+    rng = np.random.default_rng(count)
+    values = rng.integers(-2, 2, count).astype(object) << rng.integers(0, bits - 1, count).astype(object)
+
+    def program(mpc):
+        x = share(mpc, values, bits)
+        return [*mpc.compare(x, 0), mpc.truncate(x, bits - 3)]
+
+    expected = [values < 0, values == 0, values >> bits - 3]
+    assert pair.values(program) == [each.tolist() for each in expected]
+
+
 def test_bits(pair):
     a, b, first, second = np.array(list(itertools.product([False, True], repeat=4))).T
 

@@ -24,6 +24,7 @@ OPERATIONS = {
     "truncate": lambda mpc, x, bit: mpc.truncate(x, 6),
     "round": lambda mpc, x, bit: mpc.round_noisy(mpc.to_words(x) << 20, 20, x.bits),
     "compare": lambda mpc, x, bit: mpc.less(x, 5),
+    "compare a few": lambda mpc, x, bit: mpc.less(x[:64] << 20, 5),
     "equal": lambda mpc, x, bit: mpc.equal(x, 0),
     "and": lambda mpc, x, bit: mpc.both(bit, bit),
     "to integer": lambda mpc, x, bit: mpc.to_integer(bit, 9),
@@ -99,8 +100,12 @@ def test_an_operation_sends_no_more_than_it_must(pair, name, transfers, carried,
     assert 8 * sum(map(len, itertools.chain(*received))) == ROWS * (transfers + carried)
 
 
-def test_no_byte_of_a_pad_masks_two_columns(pair):
+@pytest.mark.parametrize("repeated", [False, True])
+def test_no_byte_of_a_pad_masks_two_columns(pair, monkeypatch, repeated):
     """With nothing to carry, a message is the difference of the two pads, whose bytes would repeat."""
+    if repeated:
+        pads = link.Offered.pads
+        monkeypatch.setattr(link.Offered, "pads", lambda *args: (pads(*args) & 255) * 0x0101010101010101)
 
     def program(mpc):
         bits = mpc.constant_bits(np.zeros(ROWS, bool))
@@ -108,8 +113,8 @@ def test_no_byte_of_a_pad_masks_two_columns(pair):
 
     pair.run(program)
     columns = np.frombuffer(pair.channels[0].received[-1], np.uint8)[: 13 * ROWS].reshape(ROWS, 13).T
-    for first, second in itertools.combinations(columns.astype(int), 2):
-        assert ((first - second + 1) % 256 < 3).mean() < 0.1
+    alike = [((a - b + 1) % 256 < 3).mean() for a, b in itertools.combinations(columns.astype(int), 2)]
+    assert (max(alike) > 0.1) == repeated
 
 
 def test_the_shares_of_a_rounded_sum_are_fresh(pair):

@@ -1,8 +1,8 @@
 """Loops over OTs. They write and read streams of fields of any width, packed into words with one to spare.
 
 An OT's pads are a line of words. `flips` is the XOR of the receiver's real and random choices, so real choice
-c has pad number `c ^ flip`. Integers are (limbs, ...). Each column takes the next whole bytes of a pad. They are
-read a word at a time, so what lies above its width is the next column's, and is never sent.
+c has pad number `c ^ flip`. Integers are (limbs, ...). Each column takes the next whole bytes of a pad.
+They are read a word at a time, so what lies above its width is the next column's, and is never sent.
 """
 
 from typing import Any
