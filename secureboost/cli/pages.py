@@ -65,10 +65,9 @@ class _OneValueEach:
             parser.add_option(obj=each, opts=each.opts, dest=each.name, action="append")
         given = parser.parse_args(list(args))[0]
         for each in single:
-            if len(values := dict.fromkeys(given.get(each.name, ()))) > 1:
-                raise InputError(
-                    f"{each.opts[0]} takes one value, and was given {' and '.join(values)}. Keep one."
-                )
+            # The values are not shown, since one may hold a password.
+            if len(set(given.get(each.name, ()))) > 1:
+                raise InputError(f"{each.opts[0]} takes one value, and was given several. Keep one.")
         return list(super().parse_args(ctx, args))  # type: ignore[misc]
 
 

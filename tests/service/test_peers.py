@@ -214,6 +214,8 @@ def test_a_table_in_postgresql(pair_of_parties, postgres, monkeypatch, caplog):
     monkeypatch.chdir(office.root)
     cli(*share)
     with pytest.raises(ValueError, match="not the URL") as caught:
+        cli(*(postgres if word == "TELCO_URL" else word for word in share))
+    with pytest.raises(ValueError, match="takes one value") as twice:
         cli(*share, "--database-env", postgres)
     cli(*share, "--refresh-seconds=0.2", *(f"--set={term}" for term in OPEN_TERMS))
     own = pd.DataFrame({"id": range(40), "y": np.arange(40) % 2})
@@ -229,7 +231,7 @@ def test_a_table_in_postgresql(pair_of_parties, postgres, monkeypatch, caplog):
     monkeypatch.setenv("TELCO_URL", postgres.replace(PASSWORD, f"{PASSWORD}-expired"))
     eventually(lambda: score() == high and "authentication failed" in caplog.text)
     monkeypatch.delenv("TELCO_URL")
-    assert PASSWORD not in caplog.text + str(caught.value)
+    assert PASSWORD not in caplog.text + str(caught.value) + str(twice.value)
     assert not [file for file in office.root.rglob("*.*") if PASSWORD.encode() in file.read_bytes()]
 
 
