@@ -151,7 +151,7 @@ def test_a_run_resumes_while_its_peer_still_believes_in_the_old_connection(world
     cli("policy", world.root / "telco", "d", "--with=bank", f"--set=disclosure_limit={1.5 * cost}")
     with after_round(1, relay.cut_caller_only):
         assert "Trying again" in world.fit("--retry-seconds=60").stderr
-    assert len(world.learnt()[0]["trees"]) == 3
+    assert len(world.learnt()[1][0]["trees"]) == 3
 
 
 def test_a_link_that_drops_at_every_try_is_given_up_on(world):

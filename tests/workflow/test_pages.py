@@ -17,7 +17,7 @@ from tests.workflow.lending import make_lending, own
 
 def test_the_workflow_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    lending, names = make_lending(1500), {"id": "customer", "y": "default"}
+    lending, names = make_lending(1350), {"id": "customer", "y": "default"}
     pooled, _ = lending.labelled()
     months = np.resize([f"2025-{month:02d}-01" for month in range(7, 12)], len(pooled))
     own(pooled, "y").assign(month=months).rename(columns=names).to_csv("loans.csv", index=False)
