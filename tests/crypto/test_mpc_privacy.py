@@ -2,12 +2,13 @@
 
 import itertools
 import math
+from operator import xor
 
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from secureboost.crypto.mpc import link
+from secureboost.crypto.mpc import Bits, link
 from secureboost.crypto.ot import silent
 from secureboost.crypto.ot.hashing import BLOCKS_PER_KEY, BlockHash
 from secureboost.crypto.ot.silent import SilentReceiver, SilentSender
@@ -24,10 +25,12 @@ OPERATIONS = {
     "truncate": lambda mpc, x, bit: mpc.truncate(x, 6),
     "round": lambda mpc, x, bit: mpc.round_noisy(mpc.to_words(x) << 20, 20, x.bits),
     "compare": lambda mpc, x, bit: mpc.less(x, 5),
+    "compare a few": lambda mpc, x, bit: mpc.less(x[:64] << 20, 5),
     "equal": lambda mpc, x, bit: mpc.equal(x, 0),
     "and": lambda mpc, x, bit: mpc.both(bit, bit),
     "to integer": lambda mpc, x, bit: mpc.to_integer(bit, 9),
     "select": lambda mpc, x, bit: mpc.select(bit, x, 1),
+    "select several": lambda mpc, x, bit: mpc.select_each(bit, [x, x << 55, x, x << 3], [0] * 4)[0],
     "switch": lambda mpc, x, bit: mpc.switch(np.arange(ROWS) % 2, bit.words.bit(0)).apply(x),
     "lookup": lambda mpc, x, bit: mpc.lookup(x, [np.arange(8), -np.arange(8)], [4, 40])[0],
     "long lookup": lambda mpc, x, bit: mpc.lookup(x, [np.arange(256)], [9])[0],
@@ -46,7 +49,8 @@ def record(pair, name, value):
 
     def program(mpc):
         x = mpc.input(0, value, (ROWS,), 12) + mpc.input(1, value, (ROWS,), 12)
-        bit = mpc.input_bits(0, value > 0, (ROWS,)) ^ mpc.input_bits(1, value > 0, (ROWS,))
+        signs = [mpc.input(party, int(value > 0), (ROWS,), 2) for party in (0, 1)]
+        bit = xor(*(Bits(each.words, 1, each.role, each.holder) for each in signs))
         return OPERATIONS[name](mpc, x, bit).words.bit(0)
 
     shares = pair.run(program)
@@ -96,6 +100,23 @@ def test_an_operation_sends_no_more_than_it_must(pair, name, transfers, carried,
     received, _ = record(pair, name, 0)
     assert [len(messages) for messages in received] == [flights, flights]
     assert 8 * sum(map(len, itertools.chain(*received))) == ROWS * (transfers + carried)
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+def test_no_byte_of_a_pad_masks_two_columns(pair, monkeypatch, repeated):
+    """With nothing to carry, a message is the difference of the two pads, whose bytes would repeat."""
+    if repeated:
+        pads = link.Offered.pads
+        monkeypatch.setattr(link.Offered, "pads", lambda *args: (pads(*args) & 255) * 0x0101010101010101)
+
+    def program(mpc):
+        bits = mpc.constant_bits(np.zeros(ROWS, bool))
+        mpc.select_each(bits, [mpc.constant(0, width - 1) for width in (8, 72, 16, 8)], [0] * 4)
+
+    pair.run(program)
+    columns = np.frombuffer(pair.channels[0].received[-1], np.uint8)[: 13 * ROWS].reshape(ROWS, 13).T
+    alike = [((a - b + 1) % 256 < 3).mean() for a, b in itertools.combinations(columns.astype(int), 2)]
+    assert (max(alike) > 0.1) == repeated
 
 
 def test_the_shares_of_a_rounded_sum_are_fresh(pair):
