@@ -1,4 +1,4 @@
-"""Vertical federated gradient boosting with Paillier-encrypted gradients."""
+"""Vertical federated gradient boosting in which no party sees a gradient or a sum."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
