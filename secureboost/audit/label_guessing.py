@@ -55,7 +55,7 @@ def guess_labels(own: LocalFeatures, view: View, shapes: Sequence[Shape], events
     unaided = max(_auc(events, on_smaller_sides), _auc(events, weighted))
     from_shapes = [smaller_sides_met(shapes, own), *nodes_met(shapes, own)] if shapes else []
     by_shapes = _auc(events, from_shapes[0].astype(np.float64)) if shapes else 0
-    received = [*clues, *view.opened_by_row, *from_shapes]
+    received: list[Float32s | Bools] = [*clues, *view.opened_by_row, *from_shapes]
     tally = standardised(on_smaller_sides)
     with_lookup = [*columns, *{side.tobytes(): side for side in side_of.values()}.values(), tally]
     draws = [_draw_known(events, seed) for seed in range(_DRAWS)]
