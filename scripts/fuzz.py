@@ -41,9 +41,13 @@ READERS = [
     ("telco/shares/bank/{half}.npz", ("resume",)),
     ("bank/models/s/1.json", ("sealed predict", "sealed continue")),
     ("bank/models/s/1.json", ("sealed export", "sealed show", "sealed report")),
+    ("bank/models/s/1.json", ("sealed reasons", "sealed online", "sealed drift")),
+    ("bank/models/a/1.json", ("sealed contributions", "sealed curves", "sealed metric")),
+    ("telco/shares/bank/{a}.json", ("sealed contributions", "sealed curves of a peer", "sealed metric")),
+    ("curves.json", ("sealed handed curves",)),
     ("telco.json", ("sealed export",)),
     ("bank/checkpoints/begun.npz", ("sealed resume",)),
-    ("telco/shares/bank/{s}.json", ("sealed predict", "sealed continue", "sealed handover")),
+    ("telco/shares/bank/{s}.json", ("sealed predict", "sealed continue", "sealed online", "sealed handover")),
     ("telco/shares/bank/{begun}.npz", ("sealed resume",)),
     ("telco/shares/bank/{begun}.rounds/*.json", ("sealed resume", "sealed resume", "doctor telco")),
     ("telco/ledger.sqlite", ("dry run", "predict", "sealed predict", "policy", "doctor telco")),
@@ -76,8 +80,8 @@ def count_messages(bench, task):
     return counts
 
 
-def message_case(bench, rng, messages):
-    task = rng.choice(list(TALKS))
+def message_case(bench, rng, messages, only):
+    task = rng.choice([task for task in TALKS if task.startswith(only)])
     counts = messages(task)
     # Each kind of message gets its turn, and a plan, which has the most fields, gets several.
     weights = [WEIGHTS.get(kind, 1 if kind.startswith("blob") else 2) for _, kind in sorted(counts)]
@@ -93,9 +97,11 @@ def message_case(bench, rng, messages):
         return f"{chosen[0]} {chosen[1]}", task, bench.run(task)
 
 
-def file_case(bench, rng, messages):
-    pattern, tasks = rng.choice(READERS)
-    task, files = rng.choice(tasks), pattern.format_map(bench.runs)
+def file_case(bench, rng, messages, only):
+    pattern, task = rng.choice(
+        [(files, task) for files, tasks in READERS for task in tasks if task.startswith(only)]
+    )
+    files = pattern.format_map(bench.runs)
     # The task must work on whole files.
     messages(task)
     return (
@@ -110,16 +116,15 @@ def caller_case(bench, rng):
     return f"caller {method}", "the active service", bench.run(partial(call, bench, method, rng))
 
 
-def fuzz(bench, numbers, seed):
+def fuzz(bench, numbers, seed, only):
     """Yields what was damaged, and how the case ended."""
     messages = cache(partial(count_messages, bench))
-    for method in CALLS:
-        assert bench.run(partial(call, bench, method, None)) == "finished" and not bench.faults, method
-    kinds = (
-        [partial(file_case, messages=messages)] * 3
-        + [partial(message_case, messages=messages)] * 6
-        + [caller_case]
-    )
+    cases = [file_case] * 3 + [message_case] * 6
+    kinds = [partial(case, messages=messages, only=only) for case in cases]
+    if not only:
+        kinds.append(caller_case)
+        for method in CALLS:
+            assert bench.run(partial(call, bench, method, None)) == "finished" and not bench.faults, method
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     for number in numbers:
         faulthandler.dump_traceback_later(CASE_SECONDS, exit=True)
@@ -137,11 +142,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=3000)
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
+    parser.add_argument("--only", default="", help="only tasks whose names begin so, such as sealed")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     faulthandler.enable()
     with tempfile.TemporaryDirectory() as scratch, Bench(Path(scratch)) as bench:
-        tally = Counter(fuzz(bench, range(given.first, given.first + given.cases), given.seed))
+        tally = Counter(fuzz(bench, range(given.first, given.first + given.cases), given.seed, given.only))
     for (what, ending), count in sorted(tally.items()):
         print(f"{count:6} {what}: {ending}")
     raise SystemExit(any(ending == "FINDING" for _, ending in tally))

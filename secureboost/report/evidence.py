@@ -1,6 +1,6 @@
 """Labelled rows, scored by a model and by the active party's own, which a report compares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from secureboost.active.labels import labels_as_trained
 from secureboost.active.models.model import Model
 from secureboost.active.models.store import ModelStore
 from secureboost.active.observer import Observer
+from secureboost.active.scoring.curves import own_curves
 from secureboost.active.scoring.prediction import Batch, Prediction, measure
 from secureboost.arrays import Bools, Float64s
 from secureboost.boosting.curves import is_additive
@@ -18,11 +19,15 @@ from secureboost.data import Table
 from secureboost.errors import InputError
 from secureboost.options import PredictionOptions
 from secureboost.party.folder import PartyFolder
+from secureboost.sealed.explanation import mixes_features, mixes_parties
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """`labels` has an entry for each row of the file, NaN where there is no label or no joint score."""
+    """`labels` has an entry for each row of the file, NaN where there is no label or no joint score.
+
+    `curves` are a sealed additive model's for the active party's features, which take the peers to open.
+    """
 
     file: str
     mode: str
@@ -30,6 +35,7 @@ class Evidence:
     labels: Float64s
     joint: Prediction
     alone: Prediction | None
+    curves: list[Float64s] | None = None
 
     @cached_property
     def rows(self) -> Bools:
@@ -50,7 +56,11 @@ def gather(batch: Batch, alone: str | None) -> Evidence:
     # Everything that can fail here does so before a peer learns an id.
     labels_as_trained(table, model.part.label, model.part.class_names)
     own = _score_alone(folder, model, table, alone)
-    return _compare(folder, table, batch.mode.name, batch.predict(contributions=has_curves(model)), own)
+    additive = has_curves(model)
+    evidence = _compare(folder, table, batch.mode.name, batch.predict(contributions=additive), own)
+    if additive and model.sealed:
+        return replace(evidence, curves=own_curves(folder, model, batch.peers)[0])
+    return evidence
 
 
 def evidence_of(folder: PartyFolder, table: Table, joint: Prediction, mode: str) -> Evidence:
@@ -59,9 +69,11 @@ def evidence_of(folder: PartyFolder, table: Table, joint: Prediction, mode: str)
 
 
 def has_curves(model: Model) -> bool:
-    """Whether the active party can read curves from its own part."""
-    forest = model.forest
-    return model.part.options["ensemble"] == "additive" and isinstance(forest, Forest) and is_additive(forest)
+    if model.part.options["ensemble"] != "additive":
+        return False
+    if isinstance(forest := model.forest, Forest):
+        return is_additive(forest)
+    return not (mixes_parties(forest.trees) or mixes_features(forest.trees, model.lookup))
 
 
 def _compare(

@@ -1,5 +1,6 @@
 """What each party and feature contributes: importance, and an additive model's curves."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from secureboost.active.models.model import Model
 from secureboost.arrays import Float64s
 from secureboost.boosting.binning import FeatureBins
 from secureboost.boosting.curves import party_curves
+from secureboost.boosting.forest import Forest
 from secureboost.report.charts import Axis, Chart, Series, axis, chart, short_number
 from secureboost.report.evidence import Evidence
 
@@ -65,10 +67,13 @@ def curves(model: Model, evidence: Evidence | None) -> tuple[list[Chart | Levels
     A peer's values and thresholds are its own. Of its features the active party knows only what each scored
     row was credited with, so without scored rows they have no curve.
     """
-    forest = model.clear_forest("a report of its curves")
-    own = dict(enumerate(party_curves(forest, 0, model.lookup)))
-    credits = evidence.joint.contributions if evidence else None
-    used = {(at, tree.output) for tree in forest.trees if (at := int(tree.feature[0])) >= 0}
+    forest, credits = model.forest, evidence.joint.contributions if evidence else None
+    if isinstance(forest, Forest):
+        own = dict(enumerate(party_curves(forest, 0, model.lookup)))
+        used = {(at, tree.output) for tree in forest.trees if (at := int(tree.feature[0])) >= 0}
+    else:
+        own = dict(enumerate(evidence.curves or ())) if evidence else {}
+        used = set(itertools.product(_by_importance(model), range(forest.outputs)))
     known = [
         (at, output)
         for at in _by_importance(model)

@@ -7,11 +7,16 @@ from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
-from secureboost.active.connection import parse_peers
+import numpy as np
+
 from secureboost.active.models.store import ModelStore
+from secureboost.active.observer import Observer
+from secureboost.active.scoring.measurement import measure_metric
 from secureboost.active.scoring.online import make_query, open_session
+from secureboost.active.scoring.prediction import Batch, peers_of
+from secureboost.data import read_table
 from secureboost.errors import SecureBoostError
-from secureboost.options import Compute
+from secureboost.options import Compute, PredictionOptions
 from secureboost.party.folder import PartyFolder
 from secureboost.passive.service import PassiveService
 from secureboost.transport import client
@@ -49,7 +54,15 @@ TALKS = {
     "sealed additive": f"{SEAL} --label=y --model=new --ensemble=additive --objective=reg:squarederror",
     "sealed continue": f"{SEAL} --label=y --model=s --continue-from=s --peer=shop:s --join=left",
     "sealed resume": f"{SEAL} --label=y --model=begun --n-estimators=2 --resume",
+    "sealed cv": f"{SEAL.replace('train', 'cv')} --label=y --folds=2 --out=v.csv",
     "sealed predict": f"predict {ASK_SEALED} --out=scores.csv",
+    "sealed reasons": f"explain {ASK_SEALED} --out=scores.csv",
+    "sealed contributions": "explain bank bank.csv --model=a --retry-seconds=0 --out=scores.csv",
+    "sealed curves": "curves bank --model=a",
+    "sealed curves of a peer": "curves bank --model=a --for=telco --out=curves.json",
+    "sealed drift": f"drift {ASK_SEALED}",
+    "sealed metric": None,
+    "sealed online": None,
 }
 TASKS = TALKS | {
     "explain": f"explain {ASK} --out=scores.csv",
@@ -58,6 +71,7 @@ TASKS = TALKS | {
     "show": "models bank m",
     "holdings": "models telco m --with=bank",
     "sealed export": "export bank --model=s --share=telco.json --share=shop.json --out=merged.json",
+    "sealed handed curves": "curves telco --from=curves.json",
     "sealed show": "models bank s",
     "sealed report": "report bank --model=s --out=report.html",
     "sealed handover": "handover telco s --with=bank --out=again.json",
@@ -92,6 +106,7 @@ class Bench(ExitStack):
             for name, frame in zip(PEERS, theirs, strict=True):
                 parties.share(name, "d", frame, terms=(*OPEN_TERMS, "max_depth=7"))
                 parties.share(name, "s", frame, *beside(parties, name), terms=SEALED_TERMS)
+            parties.share("telco", "e", theirs[0], "--for=train,predict,explain", terms=SEALED_TERMS)
         self.ids = [*theirs[0].id[:3], "nobody"]
         self.enter_context(chdir(scratch))
         self.enter_context(quick_keys())
@@ -100,6 +115,8 @@ class Bench(ExitStack):
         with self._serving():
             self._train("m", f"{TRAIN} --label=y --model=m")
             self._train("s", f"{SEAL} --label=y --model=s --peer=shop:s --join=left --max-depth=2")
+            self._train("a", TASKS["sealed additive"].replace("telco:s", "telco:e") + " --model=a")
+            self._do("sealed curves of a peer")
             for name in PEERS:
                 cli("handover", name, "s", "--with=bank", f"--out={name}.json")
             cli("models", "bank", "m@1", "--make-current")
@@ -162,15 +179,23 @@ class Bench(ExitStack):
     def _do(self, task):
         if callable(task):
             task()
-        elif task == "online":
-            self._score()
+        elif task.endswith("online"):
+            self._score("m" if task == "online" else "s")
+        elif task == "sealed metric":
+            self._measure()
         else:
             cli(*_words(TASKS[task]))
 
-    def _score(self):
+    def _score(self, name):
         folder = PartyFolder(self.root / "bank")
-        model = ModelStore(folder).load("m")
+        model = ModelStore(folder).load(name)
         queries = [make_query(model, [each], {"p0c0": 1, "kind": 1}, 2) for each in self.ids]
-        with open_session(folder, model, parse_peers(["telco:d"])) as session:
+        with open_session(folder, model, peers_of(model, ())) as session:
             session.score(queries)
             session.score(queries[:1])
+
+    def _measure(self):
+        folder, table = PartyFolder(self.root / "bank"), read_table(self.root / "bank.csv", ["id"])
+        options, labels = PredictionOptions(retry_seconds=0), np.arange(table.rows) % 2.0
+        batch = Batch(folder, ModelStore(folder).load("a"), table, [], options, Observer())
+        measure_metric(batch, "rmse", labels, np.ones(table.rows))

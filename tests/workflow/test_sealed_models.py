@@ -127,7 +127,7 @@ def test_other_models_predict_the_same_once_exported(parties, tmp_path, objectiv
         scored_in_xgboost(exported(parties, name, name, tmp_path), pooled), ours, atol=1e-5
     )
     cli("report", parties.bank, "--model", name, "--out", tmp_path / "report.html")
-    assert ("secureboost curves" in (tmp_path / "report.html").read_text()) == (name == "additive")
+    assert ("Sealed curves open only" in (tmp_path / "report.html").read_text()) == (name == "additive")
 
 
 def test_a_weight_opens_only_with_every_passive_partys_file(parties, model, tmp_path):
@@ -173,6 +173,25 @@ def test_the_report_shows_shapes_owners_and_own_conditions(parties, model, tmp_p
     assert re.search(r'title="income: &lt; \d', page)
     assert "lattice cipher" in page and "which party owns each node" in page
     assert not re.search(r"\b(equations|Paillier|None|late|prepaid)\b", page)
+
+
+def test_the_report_draws_the_curves_that_the_grants_allow(parties, tmp_path):
+    pooled = POOLED.assign(y=POOLED.income.fillna(0) + POOLED.late.fillna(0) * 2)
+    options = "--ensemble=additive", "--n-estimators=2", "--max-depth=1", "--learning-rate=1", "--max-bin=6"
+    for name in parties.passive:
+        parties.share(name, "curved", getattr(LENDING, name))
+    parties.train(own(pooled, "y"), "curved", "curved", *options)
+
+    def titles():
+        out = tmp_path / "report.html"
+        cli("report", parties.bank, parties.root / "bank-curved.csv", "--model=curved", "--out", out)
+        section = out.read_text().partition('id="curves"')[2].partition("</section>")[0]
+        return set(re.findall(r'<h3 title="(.*?)"', section))
+
+    assert titles() == {"income"}
+    for name in parties.passive:
+        cli("policy", parties.root / name, "curved", "--with=bank", '--set=purposes=["predict","explain"]')
+    assert titles() == {"income", "telco.f1"}
 
 
 def test_a_remote_caller_trains_and_predicts(parties, scores, tmp_path):
