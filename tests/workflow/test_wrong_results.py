@@ -6,11 +6,37 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from secureboost import SecureBoostClassifier, SecureBoostRegressor
+from secureboost import Party, SecureBoostClassifier, SecureBoostRegressor
 from secureboost.active.models.store import ModelStore
 from secureboost.errors import RefusedError
 from tests.boosting.harness import assert_close, train_xgboost
-from tests.workflow.lending import matrix_of, oracle, own, shares_at
+from tests.parties import Parties
+from tests.sealed_parties import SealedParties
+from tests.workflow.lending import make_lending, matrix_of, oracle, own, shares_at
+
+
+# The other tests grow many trees. tests/end_to_end/test_sealed*.py has smaller forms of them.
+IN_BOTH = pytest.mark.parametrize("parties", [Parties, SealedParties], ids=["clear", "sealed"], indirect=True)
+
+
+@pytest.fixture(scope="module")
+def parties(request, tmp_path_factory):
+    """Their grants decide the mode."""
+    with getattr(request, "param", Parties)(tmp_path_factory.mktemp("wrong"), ("telco", "shop")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def lending(parties):
+    data = make_lending()
+    for name in parties.passive:
+        parties.share(name, "d", getattr(data, name))
+    return data
+
+
+@pytest.fixture(scope="module")
+def federation(parties, lending):
+    return Party.open(parties.bank).connect("telco:d", "shop:d", id="id")
 
 
 def load(federation, name):
@@ -40,7 +66,12 @@ def test_one_row_scores_as_in_a_batch(federation, lending):
     np.testing.assert_array_equal(alone, model.predict_proba(own(pooled))[:3])
 
 
-@pytest.mark.parametrize("mode", ["blind", "classic"])
+@pytest.mark.parametrize(
+    ("parties", "mode"),
+    [(Parties, "blind"), (Parties, "classic"), (SealedParties, "sealed")],
+    ids=["blind", "classic", "sealed"],
+    indirect=["parties"],
+)
 def test_huge_labels_and_weights(federation, lending, mode):
     pooled, _ = lending.labelled("reg:squarederror")
     pooled["y"] = (1e9 + 1e8 * pooled.y).astype(np.float32)
@@ -52,6 +83,7 @@ def test_huge_labels_and_weights(federation, lending, mode):
     assert_close(model.predict(own(pooled)), train_xgboost(data, **options).predict(data))
 
 
+@IN_BOTH
 def test_constant_and_identical_passive_columns(parties, lending):
     pooled, _ = lending.labelled()
     parties.share("telco", "flat", lending.telco[["id"]].assign(one=1, word="same", empty=np.nan))
@@ -62,6 +94,7 @@ def test_constant_and_identical_passive_columns(parties, lending):
     assert_close(parties.predict(own(pooled), "flat").prediction, theirs)
 
 
+@IN_BOTH
 def test_depth_one_gives_two_leaves(federation, lending):
     pooled, _ = lending.labelled()
     model = SecureBoostClassifier(federation, n_estimators=1, max_depth=1).fit(own(pooled), pooled.y)
@@ -100,11 +133,12 @@ def test_text_classes_survive_saving(parties, federation, lending):
     assert list(file.prediction) == list(model.classes_[probabilities.argmax(axis=1)])
 
 
+@IN_BOTH
 def test_a_foreign_or_missing_part_gives_no_score(parties, federation, lending):
     pooled, _ = lending.labelled()
     files = []
     for name in "right", "other":
-        parties.train(own(pooled, "y"), "d", name, "--n-estimators=1")
+        parties.train(own(pooled, "y"), "d", name, "--n-estimators=1", "--max-depth=1")
         files.append(parties.root / "shop" / "shares" / "bank" / f"{load(federation, name).part.run}.json")
     shutil.copy(files[1], files[0])
     with pytest.raises(RefusedError, match=r"right@1: shop .*another training run"):
