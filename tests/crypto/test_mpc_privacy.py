@@ -2,14 +2,15 @@
 
 import itertools
 import math
+from operator import xor
 
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from secureboost.crypto.mpc import link
+from secureboost.crypto.mpc import Bits, link
 from secureboost.crypto.ot import silent
-from secureboost.crypto.ot.hashing import BLOCKS_PER_KEY, TweakableHash
+from secureboost.crypto.ot.hashing import BLOCKS_PER_KEY, BlockHash
 from secureboost.crypto.ot.silent import SilentReceiver, SilentSender
 from secureboost.errors import ProtocolError
 from tests.crypto.channels import channel_pair, run_parties
@@ -24,10 +25,12 @@ OPERATIONS = {
     "truncate": lambda mpc, x, bit: mpc.truncate(x, 6),
     "round": lambda mpc, x, bit: mpc.round_noisy(mpc.to_words(x) << 20, 20, x.bits),
     "compare": lambda mpc, x, bit: mpc.less(x, 5),
+    "compare a few": lambda mpc, x, bit: mpc.less(x[:64] << 20, 5),
     "equal": lambda mpc, x, bit: mpc.equal(x, 0),
     "and": lambda mpc, x, bit: mpc.both(bit, bit),
     "to integer": lambda mpc, x, bit: mpc.to_integer(bit, 9),
     "select": lambda mpc, x, bit: mpc.select(bit, x, 1),
+    "select several": lambda mpc, x, bit: mpc.select_each(bit, [x, x << 55, x, x << 3], [0] * 4)[0],
     "switch": lambda mpc, x, bit: mpc.switch(np.arange(ROWS) % 2, bit.words.bit(0)).apply(x),
     "lookup": lambda mpc, x, bit: mpc.lookup(x, [np.arange(8), -np.arange(8)], [4, 40])[0],
     "long lookup": lambda mpc, x, bit: mpc.lookup(x, [np.arange(256)], [9])[0],
@@ -46,12 +49,13 @@ def record(pair, name, value):
 
     def program(mpc):
         x = mpc.input(0, value, (ROWS,), 12) + mpc.input(1, value, (ROWS,), 12)
-        bit = mpc.input_bits(0, value > 0, (ROWS,)) ^ mpc.input_bits(1, value > 0, (ROWS,))
+        signs = [mpc.input(party, int(value > 0), (ROWS,), 2) for party in (0, 1)]
+        bit = xor(*(Bits(each.words, 1, each.role, each.holder) for each in signs))
         return OPERATIONS[name](mpc, x, bit).words.bit(0)
 
     shares = pair.run(program)
     # Batches of OTs come whenever the last is spent, and have nothing to do with the inputs.
-    batch = silent.DEPTH * silent.TREES * 16
+    batch = silent.LANES * silent.DEPTH * silent.TREES * 16
     return [[message for message in end.received if len(message) != batch] for end in pair.channels], shares
 
 
@@ -89,13 +93,30 @@ def test_messages_look_random_whatever_the_inputs(pair, name):
         ("select", 2, 26, 1),
         ("and", 2, 2, 1),
         ("round", 1, 13, 1),
-        ("compare", 16, 104, 4),
+        ("compare", 18, 108, 3),
     ],
 )
 def test_an_operation_sends_no_more_than_it_must(pair, name, transfers, carried, flights):
     received, _ = record(pair, name, 0)
     assert [len(messages) for messages in received] == [flights, flights]
     assert 8 * sum(map(len, itertools.chain(*received))) == ROWS * (transfers + carried)
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+def test_no_byte_of_a_pad_masks_two_columns(pair, monkeypatch, repeated):
+    """With nothing to carry, a message is the difference of the two pads, whose bytes would repeat."""
+    if repeated:
+        pads = link.Offered.pads
+        monkeypatch.setattr(link.Offered, "pads", lambda *args: (pads(*args) & 255) * 0x0101010101010101)
+
+    def program(mpc):
+        bits = mpc.constant_bits(np.zeros(ROWS, bool))
+        mpc.select_each(bits, [mpc.constant(0, width - 1) for width in (8, 72, 16, 8)], [0] * 4)
+
+    pair.run(program)
+    columns = np.frombuffer(pair.channels[0].received[-1], np.uint8)[: 13 * ROWS].reshape(ROWS, 13).T
+    alike = [((a - b + 1) % 256 < 3).mean() for a, b in itertools.combinations(columns.astype(int), 2)]
+    assert (max(alike) > 0.1) == repeated
 
 
 def test_the_shares_of_a_rounded_sum_are_fresh(pair):
@@ -142,21 +163,22 @@ def test_no_pad_is_made_twice(monkeypatch):
     for _ in range(2):
         Federation().run(program)
     words = np.sort(np.concatenate(pads))
-    assert len(words) > 16 * silent.LENGTH
+    assert len(words) > 8 * silent.LENGTH
     # Fewer than 2**24 random words collide once in 100,000 runs, and twice far more rarely.
     assert (words[1:] == words[:-1]).sum() <= 1
 
 
 def test_no_tweak_is_used_twice(monkeypatch):
     used = {}
-    call = TweakableHash.__call__
+    call = BlockHash.__call__
 
-    def recorded(self, inputs, number, places, offsets, out):
+    def recorded(self, inputs, number, place, offsets, out):
         if len(inputs):
+            places = range(place, place + -(-out.shape[2] // 2))
             used.setdefault(self, []).append((range(number, number + len(inputs)), places))
-        return call(self, inputs, number, places, offsets, out)
+        return call(self, inputs, number, place, offsets, out)
 
-    monkeypatch.setattr(TweakableHash, "__call__", recorded)
+    monkeypatch.setattr(BlockHash, "__call__", recorded)
     federation = Federation()
     for name in OPERATIONS:
         record(federation, name, 1)
@@ -199,11 +221,10 @@ def test_the_hash_is_the_published_one_and_its_key_changes():
 
     def expected(key, block, number, place):
         encrypt = Cipher(algorithms.AES(keys[16 * key : 16 * key + 16]), modes.ECB()).encryptor().update
-        inner = np.frombuffer(encrypt(block.tobytes()), np.uint64)
-        tweaked = inner ^ np.array([number, place], np.uint64)
-        return (np.frombuffer(encrypt(tweaked.tobytes()), np.uint64) ^ inner).tolist()
+        mixed = np.array([block[0] ^ block[1], block[0]]) ^ np.array([number, place], np.uint64)
+        return (np.frombuffer(encrypt(mixed.tobytes()), np.uint64) ^ mixed).tolist()
 
-    hashed = TweakableHash(seed)
+    hashed = BlockHash(seed)
     # For each call: its rows and places, and the numbers of the keys of its first and last blocks.
     for rows, places, first_key, last_key in (
         (most + 1, range(4, 5), 0, 1),
@@ -212,16 +233,19 @@ def test_the_hash_is_the_published_one_and_its_key_changes():
         (2, range(most + 3), 3, 6),
     ):
         out = np.empty((2, rows, 2 * len(places)), np.uint64)
-        hashed(inputs[:rows], 77, places, [None, offset], out)
+        hashed(inputs[:rows], 77, places[0], np.array([0 * offset, offset]), out)
         for side, blocks in enumerate((inputs, inputs ^ offset)):
             assert out[side, 0, :2].tolist() == expected(first_key, blocks[0], 77, places[0])
             assert out[side, -1, -2:].tolist() == expected(last_key, blocks[rows - 1], 76 + rows, places[-1])
+    short = np.empty((1, 2, 1), np.uint64)
+    hashed(inputs[:2], 5, 9, offset[None], short)
+    assert short[0, 1, 0] == expected(6, inputs[1] ^ offset, 6, 9)[0]
 
 
 def test_silent_transfers_are_correlated_distinct_and_random():
     ends = channel_pair()
     sender, receiver = run_parties([lambda: SilentSender(ends[0]), lambda: SilentReceiver(ends[1])], ends)
-    count = 2 * silent.LENGTH
+    count = 2 * silent.BATCH
 
     def take(pool):
         pool.stock(count)
@@ -232,13 +256,29 @@ def test_silent_transfers_are_correlated_distinct_and_random():
     assert np.array_equal(received, sent ^ choices[:, None] * sender.delta)
     assert len(np.unique(sent[:, 1])) == count
     assert is_balanced(choices)
-    assert is_balanced(choices[: silent.LENGTH] ^ choices[silent.LENGTH :])
+    assert is_balanced(choices[: silent.BATCH] ^ choices[silent.BATCH :])
+    assert is_balanced(choices[::2] ^ choices[1::2])
+
+
+def test_each_lane_is_the_matrix_times_a_secret_of_its_own():
+    rng, lanes = np.random.default_rng(1), (silent.LANES, 2)
+    secret, leaves = (
+        rng.integers(0, 2**64, (n, *lanes), np.uint64) for n in (silent.DIMENSION, silent.LENGTH)
+    )
+    rows, columns = slice(silent.LENGTH - 1, None, -997), silent._matrix().reshape(-1, silent.ROW_WEIGHT)
+    expected = leaves[rows] & ~np.array([1, 0], np.uint64) ^ np.bitwise_xor.reduce(secret[columns[rows]], 1)
+    silent._add_products(columns.ravel(), secret.reshape(-1, 2), leaves.reshape(-1, 2))
+    assert np.array_equal(leaves[rows], expected)
+    assert len(np.unique(columns)) == silent.DIMENSION
 
 
 def test_the_noise_is_one_place_in_each_tree_and_dense_enough():
     ends = channel_pair()
     sender, receiver = run_parties([lambda: SilentSender(ends[0]), lambda: SilentReceiver(ends[1])], ends)
-    keys = [pool._kept[silent.DIMENSION :].reshape(silent.DEPTH, -1, 2) for pool in (sender, receiver)]
+    keys = [
+        pool._kept[silent.LANES * silent.DIMENSION :].reshape(silent.DEPTH, -1, 2)
+        for pool in (sender, receiver)
+    ]
     sent, (received, noise) = sender._leaves(keys[0])[0], receiver._leaves(keys[1])
     differs = (sent != received).any(-1)
     assert (differs.sum(0) == 1).all()
