@@ -34,7 +34,7 @@ x-passive: &passive
       secureboost trust party public/bank/identity.pem
       secureboost trust party "public/$$BESIDE/identity.pem"
       secureboost share party customers "data/$$NAME/$$NAME.csv" --id customer --with bank \
-        --beside "$$BESIDE" --publish-names --set 'modes=["sealed"]'
+        --beside "$$BESIDE" --publish-names
       exec secureboost serve party --listen "$$LISTEN"
   healthcheck:
     test: [CMD-SHELL, secureboost health party --address "$$ITSELF"]
@@ -128,7 +128,7 @@ services:
         secureboost trust party public/shop/identity.pem --address "$$SHOP"
         train="secureboost train party data/bank/bank.csv --id customer --label default --n-estimators $$TREES"
         $$train --model alone
-        $$train --model credit --peer telco:customers --peer shop:customers --mode sealed
+        $$train --model credit --peer telco:customers --peer shop:customers
 
   predict:
     <<: *active

@@ -115,12 +115,12 @@ class Demo:
 
 
 def run_demo(out: Path, observer: Observer) -> Demo:
+    # A few coarse trees, so that a first run with its compiling stays short.
     options = TrainingOptions(
-        mode="sealed",
         objective="binary:logistic",
-        n_estimators=8,
-        learning_rate=0.5,
-        max_bin=16,
+        n_estimators=5,
+        learning_rate=0.6,
+        max_bin=8,
         validation_fraction=0.15,
         retry_seconds=0,
     )
