@@ -327,7 +327,7 @@ assert "numba" not in sys.modules
 from secureboost.crypto.paillier import aggregator
 from secureboost.crypto.paillier.native import evaluator
 assert "secureboost.crypto.paillier.private" not in sys.modules
-from secureboost.crypto.paillier import key_holder
+from secureboost.crypto.paillier.native import cipher
 assert "secureboost.crypto.paillier.private" in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -38,7 +38,7 @@ def test_a_long_help_page_has_sections_and_loses_no_option():
         "--early-stopping-rounds",
         "Model:",
         "--max-depth",
-        "--engine",
+        "\n  --engine",
     ]
     assert sorted(order, key=page.index) == order
     options = re.findall(r"^  (--[\w-]+)", page, re.MULTILINE)
