@@ -14,7 +14,6 @@ from tests.parties import Parties
 from tests.sealed_parties import SealedParties
 from tests.workflow.lending import make_lending, matrix_of, oracle, own, shares_at
 
-
 # The other tests grow many trees. tests/end_to_end/test_sealed*.py has smaller forms of them.
 IN_BOTH = pytest.mark.parametrize("parties", [Parties, SealedParties], ids=["clear", "sealed"], indirect=True)
 
