@@ -27,11 +27,6 @@ def infer(flat: FlatTrees, routers: Sequence[Router], rows: int) -> Int32s:
     return at
 
 
-def find_leaves(forest: Forest, routers: Sequence[Router], rows: int) -> Int32s:
-    """Return (trees, rows): each row's leaf, as a node of its tree."""
-    return np.concatenate([leaves - flat.roots[:, None] for flat, leaves in _batches(forest, routers, rows)])
-
-
 def predict_margins(
     forest: Forest, routers: Sequence[Router], rows: int, base: Float64s | None = None
 ) -> Float64s:

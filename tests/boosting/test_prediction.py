@@ -12,7 +12,7 @@ from secureboost.boosting.export import to_xgboost
 from secureboost.boosting.forest import Forest, StoredForest
 from secureboost.boosting.interfaces import RemoteRouter
 from secureboost.boosting.local import LocalFeatures
-from secureboost.boosting.predictor import explain, find_leaves, predict_margins
+from secureboost.boosting.predictor import explain, predict_margins
 from secureboost.errors import InputError
 from tests.boosting.harness import ROWS, as_text, assert_close, make_labels, make_table, matrix, train
 
@@ -36,13 +36,12 @@ def test_a_row_scores_the_same_alone_in_a_batch_and_in_training(model):
 
 def test_batches_of_trees_change_nothing(model, monkeypatch):
     def results():
-        return find_leaves(model.forest, model.parties, ROWS), *explain(model.forest, model.parties, ROWS)
+        return explain(model.forest, model.parties, ROWS)
 
     whole = results()
     monkeypatch.setattr(predictor, "BATCH_CELLS", 5 * ROWS)
     assert all(map(np.array_equal, whole, results()))
-    leaves, margins, credits = whole
-    assert all((tree.record[at] == -1).all() for tree, at in zip(model.forest.trees, leaves, strict=True))
+    margins, credits = whole
     np.testing.assert_allclose(credits.sum(axis=2), margins, atol=1e-12)
 
 
