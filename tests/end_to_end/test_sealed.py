@@ -166,7 +166,7 @@ def test_simulate_runs_sealed_between_processes(tmp_path):
 
 
 def test_an_additive_model_is_that_of_blind_and_gives_an_unseen_bin_its_mean(pair):
-    terms = 'modes=["sealed","blind"]', "disclosure_limit=9"
+    terms = 'modes=["sealed","blind"]', "disclosure_limit=9", "min_rows=1"
     full = [frame.fillna(3) for frame in FRAMES[:2]]
     pair.share("telco", "full", full[1], terms=terms)
     gapped = [frame.copy() for frame in full]

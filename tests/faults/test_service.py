@@ -167,6 +167,8 @@ def test_names_from_a_peer_never_become_paths(served, name):
 )
 def test_a_fault_in_a_peers_file_is_told_to_its_operator_alone(served, caplog, text, secret):
     (served.root / "telco-d.csv").write_text(text)
+    # A running service would go on with its last good table.
+    served.restart("telco")
     with pytest.raises(RefusedError) as caught:
         served.fit()
     served.write("telco-d", served.theirs[0])

@@ -64,10 +64,9 @@ def test_a_checkpoint_that_does_not_fit_is_named(stored, restore, where, value, 
         stored.fit("--resume", model="half")
 
 
-@pytest.mark.parametrize(("where", "value"), [(["score_bins"], [])], ids=str)
-def test_a_model_that_does_not_fit_is_named(stored, restore, where, value):
+def test_a_model_that_does_not_fit_is_named(stored, restore):
     path = stored.bank / "models/m/1.json"
-    path.write_bytes(changed(path.read_bytes(), where, value))
+    path.write_bytes(changed(path.read_bytes(), ["score_bins"], []))
     with pytest.raises(InputError, match=r"1\.json is not valid"):
         stored.predict(stored.frame, "m")
 

@@ -98,7 +98,7 @@ class ActivePart(Versioned):
             raise ValueError("the trees do not fit their gains or the lookup table")
         if len(self.class_names) != self.forest.classes:
             raise ValueError("the class names do not fit the trees")
-        if [bins.categorical for bins in self.score_bins] not in ([], [False] * len(self.forest.base_margin)):
+        if [bins.categorical for bins in self.score_bins] != [False] * len(self.forest.base_margin):
             raise ValueError("the scores' bins do not fit the trees")
         return self
 
