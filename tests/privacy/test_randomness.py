@@ -47,7 +47,9 @@ def test_runs_with_one_seed_give_one_model_under_unrelated_keys(parties):
     active, passive = make_frames(100)
     parties.share("telco", "seeded", passive)
     for _ in range(2):
-        parties.train(active, "seeded", "seeded", *SMALL, "--subsample=0.7", "--random-state=5")
+        parties.train(
+            active, "seeded", "seeded", *SMALL, "--mode=blind", "--subsample=0.7", "--random-state=5"
+        )
     first, second = (ModelStore(PartyFolder(parties.bank)).load(f"seeded@{number}") for number in (1, 2))
     one, other = parties.transcripts["telco"][-2:]
     assert first.part.forest == second.part.forest
@@ -75,7 +77,7 @@ def test_no_random_factor_repeats_across_threads_runs_or_resumes(parties, monkey
     active, passive = make_frames(1100, widths=(0, 2), overlap=1)
     parties.restart("telco", threads=3)
     parties.share("telco", "tall", passive)
-    options = ["--n-estimators=2", "--max-depth=1", "--max-bin=4", "--threads=3"]
+    options = ["--mode=blind", "--n-estimators=2", "--max-depth=1", "--max-bin=4", "--threads=3"]
     with monkeypatch.context() as patch, pytest.raises(StoppedError):
         patch.setattr(Terminal, "round_done", stop_after_a_round)
         parties.train(active, "tall", "tall", *options)
