@@ -10,6 +10,7 @@ from secureboost.arrays import Float64s, Int64s
 from secureboost.boosting.binning import LARGEST_FLOAT32, FeatureBins
 from secureboost.boosting.objectives import transform
 from secureboost.crypto.mpc import ACTIVE, Arithmetic, Shared
+from secureboost.errors import ProtocolError
 from secureboost.sealed.fixed import absolute, fixed, open_rounded, private, rounded, times_private
 from secureboost.sealed.losses import ONE, RowValues
 from secureboost.sealed.metrics import RowSets
@@ -45,6 +46,8 @@ def open_baseline(scores: Scores) -> list[FeatureBins]:
     )
     if parts is None:
         return []
+    if (np.diff(parts, prepend=0, append=1 << _PART_BITS) < 0).any():
+        raise ProtocolError("The opened parts of the rows do not ascend from none to all.")
     places = edges * spread.unit + (0 if softmax else origin[:, None])
     if not (softmax or plan.averages):
         with np.errstate(over="ignore"):

@@ -5,6 +5,7 @@ import numpy as np
 from secureboost.arrays import Float64s, Int64s
 from secureboost.crypto.mpc import ACTIVE, Arithmetic, Bits, Shared, highest_bit, stack
 from secureboost.crypto.mpc.words import Integers
+from secureboost.errors import ProtocolError
 from secureboost.sealed.widths import FRACTION
 
 # An opened metric or gain keeps this many leading bits, which is about four digits.
@@ -89,4 +90,6 @@ def open_rounded(mpc: Arithmetic, x: Shared, purpose: str) -> Float64s | None:
     if opened is None:
         return None
     signs, leading, shifts = opened
+    if ((shifts < 0) | (shifts > mantissa.bits)).any():
+        raise ProtocolError("An opened number is out of range.")
     return np.asarray(np.where(signs, -1, 1) * np.floor(np.ldexp(leading + 0.5, dropped - 1 - shifts)))

@@ -1,10 +1,15 @@
-"""An active party cannot make a passive one do more in the sealed mode than its grant allows."""
+"""An active party cannot make a passive one do more in the sealed mode than its grant allows.
+
+Nor does either party crash on a number that a damaged computation opens.
+"""
 
 import json
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
+from secureboost.crypto.mpc import Arithmetic
 from secureboost.errors import SecureBoostError
 from tests.faults.shortcuts import after_round, press_ctrl_c, sending
 from tests.faults.world import SealedWorld
@@ -76,3 +81,18 @@ def test_a_resumed_run_has_no_more_ids_and_pays_to_grow_rounds_again(world):
     checkpoint.write_bytes(first)
     grow_to(2)
     assert runs(world) == before + 2
+
+
+@pytest.mark.parametrize("purpose", ["tree shape", "split", "metric", "score baseline", "total gain"])
+def test_an_opened_number_out_of_range_is_refused(world, monkeypatch, caplog, purpose):
+    open_whole = Arithmetic.open
+
+    def open_damaged(mpc, values, party, named):
+        opened = open_whole(mpc, values, party, named)
+        return np.full_like(opened, -5000) if named == purpose and opened is not None else opened
+
+    monkeypatch.setattr(Arithmetic, "open", open_damaged)
+    small = "--objective=reg:squarederror", "--n-estimators=1", "--max-depth=1", "--max-bin=4"
+    with pytest.raises(SecureBoostError):
+        world.train(world.frame, "d", "damaged", *small, "--retry-seconds=0")
+    assert not any(record.exc_info for record in caplog.records)
