@@ -16,7 +16,6 @@ ROOT = Path(__file__).resolve().parent.parent
 SECTIONS = {
     "sealed": sealed.sealed,
     "published": sealed.published,
-    "large": sealed.large,
     "training": rivals.training,
     "portable": rivals.portable,
     "prediction": rivals.prediction,

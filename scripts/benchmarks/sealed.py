@@ -1,10 +1,7 @@
-"""The sealed mode, and blind on the lattice: beside SecretFlow, and on large or published shapes."""
-
-from dataclasses import replace
+"""The sealed mode, and blind on the lattice: beside SecretFlow, and on published shapes."""
 
 from benchmarks import link, rivals
 from benchmarks.bench import Bench
-from benchmarks.growth import MILLION
 from benchmarks.results import Facts
 from benchmarks.shapes import CREDIT_1, CREDIT_2, SHAPES, Shape
 
@@ -15,11 +12,6 @@ PUBLISHED = {
     Shape("200,000 rows", 200_000, 8, 7, bins=8): ("seconds", 11.1, 9.7),
     (SLOW := Shape("140,000 rows, slow link", 140_000, 7, 16, depth=4, bins=10)): ("seconds", 40.0, 66.9),
     Shape("100,000 rows", 100_000, 10, 10, depth=4, bins=16): ("mb", 310.0, ""),
-}
-LARGE = {
-    replace(MILLION, name="Tenth", rows=100_000, depth=5): 2,
-    replace(MILLION, depth=5): 2,
-    Shape("Ten million", 10_000_000, 10, 10): 1,
 }
 _SLOW_ROUND_TRIP_MS, _PUBLISHED_TREES = 20, 3
 
@@ -48,11 +40,6 @@ def published(bench: Bench) -> None:
         else:
             case = bench.train, shape, _PUBLISHED_TREES, "sealed"
         bench.measure(f"published/{shape.name}", *case)
-
-
-def large(bench: Bench) -> None:
-    for shape, trees in LARGE.items():
-        bench.measure(f"large/{shape.name}", bench.train, shape, trees, "sealed")
 
 
 def _train(bench: Bench, shape: Shape, trees: int, mode: str, cipher: str) -> Facts:
