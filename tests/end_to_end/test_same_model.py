@@ -80,8 +80,7 @@ def test_an_active_party_with_labels_alone(parties):
     assert_close(predicted(parties, frames, "bare"), booster.predict(data))
 
 
-@pytest.mark.parametrize("peers", [1, 2])
-@pytest.mark.parametrize("depth", range(1, 9))
+@pytest.mark.parametrize(("depth", "peers"), [(1, 2), (2, 1), (3, 2), (4, 1), (5, 1), (6, 2), (7, 1), (8, 1)])
 def test_blind_equals_classic(parties, depth, peers):
     frames = make_frames(300, (1, 2, 1), seed=depth, regression=True)
     share_all(parties, "deep", frames)

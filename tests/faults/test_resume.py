@@ -106,7 +106,8 @@ def test_a_full_disk_leaves_no_model_that_a_peer_lacks(both, folder, suffix):
     else:
         assert str(caught.value).startswith(f"{folder.partition('/')[0]} refused: it met a fault of its own")
     assert store.versions("full") == before
-    assert not both.files("**/*.tmp")
+    # Another party may still be writing its own file.
+    assert not both.files(f"{folder}/*.tmp")
     both.fit("--resume", model="full")
     assert both.learnt("full") == both.learnt("unbroken")
 

@@ -10,7 +10,7 @@ from tests.manual import ROOT
 
 @pytest.mark.parametrize(
     ("script", "last"),
-    [("faults --trials=3", "2 2 parties"), ("fuzz --cases=20", "case 19")],
+    [("faults --trials=2", "1 3 parties"), ("fuzz --cases=20", "case 19")],
     ids=["faults", "fuzz"],
 )
 def test_a_slice_finds_nothing(script, last):

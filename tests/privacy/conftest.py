@@ -1,5 +1,6 @@
 import pytest
 
+from secureboost.audit.trials import Trials
 from secureboost.compute import engines
 from secureboost.crypto.paillier import private
 from secureboost.crypto.paillier.layout import Layout
@@ -28,3 +29,9 @@ def same_key(key, monkeypatch):
 @pytest.fixture
 def one_row_a_ciphertext(monkeypatch):
     monkeypatch.setattr(encrypted_histograms, "choose_layout", lambda *sizes: Layout(*sizes[:3], 1))
+
+
+@pytest.fixture
+def without_aimed_scores(monkeypatch):
+    """The attacks on outputs are slow, so one test runs them, by undoing this."""
+    monkeypatch.setattr(Trials, "aim_scores", lambda trials, run: {})

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from secureboost.audit.trials import Trials
 from secureboost.crypto.mpc import Arithmetic
 from secureboost.crypto.ot import extension, silent
 from secureboost.errors import InputError
@@ -14,12 +13,6 @@ from tests.privacy.recorded import without_randomness
 pytestmark = pytest.mark.usefixtures("same_key", "without_aimed_scores")
 ACTIVE, PASSIVE = make_frames(900, widths=(2, 2))
 FEW_TREES = ("--n-estimators=4", "--max-bin=8")
-
-
-@pytest.fixture
-def without_aimed_scores(monkeypatch):
-    """The attacks on outputs are slow, so one test runs them, by undoing this."""
-    monkeypatch.setattr(Trials, "aim_scores", lambda trials, run: {})
 
 
 def audit(folder, active, passives, *options):

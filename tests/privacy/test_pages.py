@@ -43,7 +43,7 @@ def test_the_policy_page_lists_every_term_with_its_default():
         assert json.loads(listed[term].strip("`")) == defaults[term]
 
 
-@pytest.mark.usefixtures("same_key")
+@pytest.mark.usefixtures("same_key", "without_aimed_scores")
 def test_every_command_on_both_pages_runs(parties, monkeypatch):
     monkeypatch.chdir(parties.root)
     active, passive = make_frames(100, widths=(1, 2), overlap=1)

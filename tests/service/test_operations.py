@@ -134,8 +134,9 @@ def is_healthy(office, service):
 @pytest.mark.parametrize("address", [":0", "0", "127.0.0.1:99999", "taken"])
 def test_an_address_that_cannot_be_used_is_named(office, option, address):
     address = office.service.url.removeprefix("https://") if address == "taken" else address
+    addresses = {"--listen": "127.0.0.1:0", "--https": "127.0.0.1:0", option: address}
     with pytest.raises(InputError, match="cannot listen on"):
-        cli("serve", office.bank, "--listen=127.0.0.1:0", "--https=127.0.0.1:0", option, address)
+        cli("serve", office.bank, *map("=".join, addresses.items()))
 
 
 def test_the_manuals_commands(tmp_path):

@@ -8,7 +8,7 @@ from sklearn import ensemble, metrics, tree
 from secureboost import SecureBoostClassifier, SecureBoostRegressor
 from secureboost.errors import RefusedError
 from tests.boosting.harness import assert_close, train_xgboost
-from tests.parties import cli
+from tests.parties import BLIND, cli
 from tests.workflow.lending import ALIASES, flags, matrix_of, oracle, own
 
 MONOTONE = {"telco.f2": 1, "shop.f1": -1, "income": -1}
@@ -92,7 +92,7 @@ def test_a_left_join_equals_xgboost_on_the_left_joined_table(federation, lending
 
 def test_a_left_join_with_two_peers_needs_their_consent(parties, lending):
     for name in parties.passive:
-        parties.share(name, "strict", getattr(lending, name), terms=["disclosure_limit=1e9"])
+        parties.share(name, "strict", getattr(lending, name), terms=[BLIND, "disclosure_limit=1e9"])
     with pytest.raises(RefusedError, match="allow_apart"):
         parties.train(own(lending.labelled()[0], "y"), "strict", "strict", "--join=left")
 

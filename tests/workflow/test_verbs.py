@@ -47,7 +47,7 @@ def test_a_reason_needs_a_shared_column(parties, lending):
         parties.share("telco", "narrow", lending.telco, "--columns=late", "--reason=calls=Few calls")
     with pytest.raises(InputError, match="is not COLUMN=TEXT"):
         parties.share("telco", "narrow", lending.telco, "--reason=late")
-    assert "narrow" not in (parties.root / "telco" / "party.toml").read_text()
+    assert "datasets.narrow" not in (parties.root / "telco" / "party.toml").read_text()
 
 
 @pytest.mark.parametrize("join", ["inner", "left"])
