@@ -111,7 +111,11 @@ class _Steps:
             link.tap = lambda message, _: self._message(link, message.WhichOneof("body"))
 
         Link.__init__ = make_watched_link
-        sys.addaudithook(lambda event, _: event in _FILE_EVENTS and self._step("saving"))
+        sys.addaudithook(lambda event, _: event in _FILE_EVENTS and self._write())
+
+    def _write(self):
+        # A service writes as it starts, and a fault before the first contact is never ridden out.
+        self._step("saving" if self._phases else "alignment")
 
     def _message(self, link, kind):
         if kind in _PHASES:
