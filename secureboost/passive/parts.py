@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from secureboost.arrays import UInt16s, UInt64s
 from secureboost.boosting.binning import FeatureBins
@@ -73,6 +74,12 @@ class PassivePart(Versioned):
     lookup: StoredLookup
     # Only in a sealed model's part.
     sealed: SealedTrees | None = None
+
+    @model_validator(mode="after")
+    def _check_aliases(self) -> Self:
+        if len(self.aliases) != len(self.lookup.features):
+            raise ValueError("the aliases do not fit the lookup table")
+        return self
 
     def check_task(self, align: wire.Align, mode: Mode) -> None:
         """A sealed model's paths are never opened, and its secret shares serve only the same parties."""

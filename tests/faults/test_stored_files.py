@@ -11,10 +11,11 @@ import pytest
 
 from secureboost.errors import InputError
 from secureboost.passive.ledger import Cost, Ledger
-from secureboost.storage import Versioned, read_archive, write_archive
+from secureboost.passive.parts import PassivePart
+from secureboost.storage import Versioned, read_archive, read_record, write_archive
 from tests.faults.mutations import as_version_1
 from tests.faults.shortcuts import after_round, press_ctrl_c
-from tests.faults.world import World
+from tests.faults.world import SealedWorld, World
 from tests.parties import cli
 
 
@@ -69,6 +70,25 @@ def test_a_model_that_does_not_fit_is_named(stored, restore):
     path.write_bytes(changed(path.read_bytes(), ["score_bins"], []))
     with pytest.raises(InputError, match=r"1\.json is not valid"):
         stored.predict(stored.frame, "m")
+
+
+def test_a_sealed_checkpoint_with_a_record_at_a_peers_node_is_named(tmp_path, quickly):
+    with SealedWorld(tmp_path) as world:
+        with after_round(1, press_ctrl_c):
+            world.fit()
+        arrays = dict(np.load(path := world.bank / "checkpoints/m.npz"))
+        tree = as_version_1(data := arrays["record"].tobytes())["forest"]["trees"][0]
+        where = ["forest", "trees", 0, "record", tree["party"].index(1)]
+        np.savez(path, **arrays | {"record": np.frombuffer(changed(data, where, 0), np.uint8)})
+        with pytest.raises(InputError, match=r"m\.npz is not valid"):
+            world.fit("--resume")
+
+
+def test_a_part_with_an_alias_too_many_is_named(stored, tmp_path):
+    (original,) = stored.files("telco/shares/bank/*.json")
+    (path := tmp_path / "part.json").write_bytes(changed(original.read_bytes(), ["aliases"], [*"abc"]))
+    with pytest.raises(InputError, match=r"part\.json is not valid"):
+        read_record(path, PassivePart)
 
 
 def test_settings_nested_without_end_are_named(stored, restore):

@@ -24,6 +24,7 @@ from secureboost.options import model_options
 from secureboost.protocol.alignment import Alignment
 from secureboost.protocol.routing import RecordGroup
 from secureboost.sealed.forest import SealedForest, StoredSealedForest
+from secureboost.sealed.tree import is_part_of
 from secureboost.storage import Versioned, lock_file, read_archive, reading, write_archive
 
 _BINS = frozenset(range(limits.MAX_BINS + 1))
@@ -172,8 +173,8 @@ def _trees_fit(checkpoint: Checkpoint, job: Job) -> bool:
         and forest.own_records() == len(resumed.lookup)
     ):
         return False
-    if job.sealed:
-        return True
+    if isinstance(forest, SealedForest):
+        return is_part_of(0, forest.trees, resumed.lookup.records)
     inherited = job.base.clear_forest("resuming").record_counts(parties) if job.base else [0] * parties
     records = [
         earlier + sum(len(group.splits) for group in groups)
