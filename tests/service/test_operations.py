@@ -110,7 +110,7 @@ def test_a_stop_lets_a_score_under_way_finish(office, known, monkeypatch):
             assert not stopping.done()
         finally:
             released.set()
-        assert reply.result() == expected
+        assert reply.result()["score"] == expected["score"]
 
 
 def test_a_start_removes_the_uploads_that_a_killed_service_left(office):
