@@ -12,6 +12,7 @@ from secureboost.protocol import group, messages
 from secureboost.transport import federation_pb2 as wire
 from tests.faults.shortcuts import after_round, press_ctrl_c
 from tests.parties import OPEN_TERMS, Parties, cli, cli_process, make_frames, pool
+from tests.sealed_parties import beside, introduce
 
 SEALED = (*OPEN_TERMS, "disclosure_limit=0", 'modes=["sealed"]')
 SMALL = ("--mode=sealed", "--n-estimators=3", "--max-depth=2", "--retry-seconds=0")
@@ -21,9 +22,9 @@ FRAMES = make_frames(300, (2, 3, 2))
 @pytest.fixture(scope="module")
 def three(tmp_path_factory):
     with Parties(tmp_path_factory.mktemp("three"), ("telco", "shop")) as parties:
-        for name, other, frame in ("telco", "shop", FRAMES[1]), ("shop", "telco", FRAMES[2]):
-            cli("trust", parties.root / name, parties.root / other / "identity.pem")
-            parties.share(name, "d", frame, f"--beside={other}", terms=SEALED)
+        introduce(parties)
+        for name, frame in zip(parties.passive, FRAMES[1:], strict=True):
+            parties.share(name, "d", frame, *beside(parties, name), terms=SEALED)
         yield parties
 
 

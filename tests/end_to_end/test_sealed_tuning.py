@@ -16,6 +16,7 @@ from secureboost.crypto.lattice.owner import Owner
 from secureboost.crypto.mpc import Arithmetic
 from secureboost.errors import InputError, RefusedError
 from tests.parties import OPEN_TERMS, Parties, cli, make_frames, pool
+from tests.sealed_parties import beside, introduce
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(empty prediction|ids)")
 
@@ -31,9 +32,9 @@ BLIND = {"mode": "blind", "cipher": "lattice"}
 @pytest.fixture(scope="module")
 def parties(tmp_path_factory):
     with Parties(tmp_path_factory.mktemp("tuning"), ("telco", "shop")) as parties:
-        for name, other, frame in ("telco", "shop", FRAMES[1]), ("shop", "telco", FRAMES[2]):
-            cli("trust", parties.root / name, parties.root / other / "identity.pem")
-            parties.share(name, "d", frame, f"--beside={other}", terms=TERMS)
+        introduce(parties)
+        for name, frame in zip(parties.passive, FRAMES[1:], strict=True):
+            parties.share(name, "d", frame, *beside(parties, name), terms=TERMS)
         yield parties
 
 
